@@ -1,0 +1,60 @@
+"""Run models over video inside a Python program, and account for every frame."""
+
+from flowlane.config.convert import Duration, Location
+from flowlane.engine.context import Context
+from flowlane.engine.run import AsyncRun, Run
+from flowlane.errors import (
+    FlowlaneError,
+    GraphError,
+    ModelError,
+    NodeError,
+    OutputError,
+    ProviderError,
+    StreamError,
+)
+from flowlane.evidence.reports import Event, FrameReport, StageTiming
+from flowlane.evidence.summary import Summary
+from flowlane.graph.graph import Graph
+from flowlane.graph.load import load
+from flowlane.graph.node import NodeInfo, node, node_info
+from flowlane.graph.stream import Stream
+from flowlane.memory.pool import Memory
+from flowlane.memory.tensor import Tensor
+from flowlane.values.frame import Frame
+from flowlane.values.predictions import Classes, Detections
+from flowlane.values.result import Result
+from flowlane.values.transform import Transform
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncRun",
+    "Classes",
+    "Context",
+    "Detections",
+    "Duration",
+    "Event",
+    "FlowlaneError",
+    "Frame",
+    "FrameReport",
+    "Graph",
+    "GraphError",
+    "Location",
+    "Memory",
+    "ModelError",
+    "NodeError",
+    "NodeInfo",
+    "OutputError",
+    "ProviderError",
+    "Result",
+    "Run",
+    "StageTiming",
+    "Stream",
+    "StreamError",
+    "Summary",
+    "Tensor",
+    "Transform",
+    "load",
+    "node",
+    "node_info",
+]

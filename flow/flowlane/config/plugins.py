@@ -1,0 +1,85 @@
+"""Finding nodes, providers, graphs and models by name."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from flowlane.config.text import ConfigError, unknown
+from flowlane.errors import describe
+
+
+@functools.cache
+def _registered(kind: str) -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=f"flowlane.{kind}s")}
+
+
+def plugin_names(kind: str) -> list[str]:
+    """The names installed for a kind: `node`, `provider`, `graph` or `model`."""
+    return sorted(_registered(kind))
+
+
+def find_plugin(kind: str, name: str, folder: Path | None = None) -> Any:
+    """What a registered name or a `module:name` stands for. `folder` is searched first."""
+    module_name, colon, attribute = name.partition(":")
+    if not colon:
+        if name not in _registered(kind):
+            raise ConfigError(unknown(kind, name, _registered(kind)))
+        module_name, attribute = _registered(kind)[name].module, _registered(kind)[name].attr
+        folder = None
+    try:
+        found: Any = _import(module_name.removesuffix(".py"), folder)
+    except (Exception, SystemExit) as error:
+        beside = f" (looked in {folder} first)" if folder and isinstance(error, ImportError) else ""
+        raise ConfigError(f"cannot import '{module_name}'{beside}: {describe(error)}") from error
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            names = (key for key in dir(found) if not key.startswith("_"))
+            raise ConfigError(f"in '{module_name}': {unknown('name', part, names)}")
+        found = getattr(found, part)
+    return found
+
+
+def _import(name: str, folder: Path | None) -> ModuleType:
+    top, dot, rest = name.partition(".")
+    importlib.invalidate_caches()
+    beside = PathFinder.find_spec(top, [str(folder)]) if folder else None
+    if beside is None:
+        return importlib.import_module(name)
+    usual = _usual_origin(top)
+    sys.path.insert(0, str(folder))  # so that the module can import its neighbours
+    try:
+        if beside.origin and usual is not None and Path(usual) != Path(beside.origin):
+            top = _import_under_another_name(beside)
+        return importlib.import_module(top + dot + rest)
+    finally:
+        sys.path.remove(str(folder))
+
+
+def _usual_origin(name: str) -> str | None:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None) or "built-in"
+    spec = importlib.util.find_spec(name)
+    return spec.origin if spec else None
+
+
+def _import_under_another_name(found: ModuleSpec) -> str:
+    """Two graphs may each have a `nodes.py`, and neither may replace an installed module."""
+    name = f"{found.name}_{hashlib.sha256(repr(found.origin).encode()).hexdigest()[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, found.origin)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return name

@@ -1,0 +1,60 @@
+"""The process-wide lock that keeps other CUDA calls away from a graph capture."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class CaptureLock:
+    """A readers-writer lock that a thread may take again, and where writers go first."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._readers: Counter[int] = Counter()
+        self._writer: int | None = None
+        self._writers_waiting = 0
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        """For copies, launches, allocations and waits."""
+        me = threading.get_ident()
+        with self._changed:
+            if self._writer != me and me not in self._readers:
+                self._changed.wait_for(lambda: self._writer is None and not self._writers_waiting)
+            self._readers[me] += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._readers[me] -= 1
+                if not self._readers[me]:
+                    del self._readers[me]
+                    self._changed.notify_all()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """For capture, and for what synchronises the device: creating sessions, and freeing."""
+        me = threading.get_ident()
+        if self._writer == me:
+            yield
+            return
+        with self._changed:
+            if me in self._readers:
+                raise RuntimeError("the capture lock cannot be taken exclusively while shared")
+            self._writers_waiting += 1
+            try:
+                self._changed.wait_for(lambda: self._writer is None and not self._readers)
+                self._writer = me
+            finally:
+                self._writers_waiting -= 1
+                self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._writer = None
+                self._changed.notify_all()
+
+
+capture_lock = CaptureLock()

@@ -1,0 +1,1 @@
+"""Running a checked graph: streams, stages, lanes and their supervision."""

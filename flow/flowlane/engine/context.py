@@ -1,0 +1,124 @@
+"""What the engine offers a node."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import DTypeLike
+
+from flowlane.errors import OutputError
+from flowlane.evidence.summary import Summary
+from flowlane.memory.pool import Memory
+from flowlane.memory.tensor import Tensor
+
+if TYPE_CHECKING:
+    from flowlane.engine.feed import Feed
+    from flowlane.engine.packet import Packet
+    from flowlane.engine.stage import Stage
+
+
+class Context:
+    """Supplied to any parameter annotated with it, in a call or in `__init__`."""
+
+    __slots__ = ("_feed", "_packet", "_stage")
+
+    def __init__(
+        self, stage: "Stage", feed: "Feed | None" = None, packet: "Packet | None" = None
+    ) -> None:
+        self._stage, self._feed, self._packet = stage, feed, packet
+
+    @property
+    def node(self) -> str:
+        return self._stage.name
+
+    @property
+    def stream(self) -> str:
+        return self._own_feed().name
+
+    @property
+    def frame(self) -> int:
+        return self._own_packet().frame
+
+    @property
+    def time(self) -> float | None:
+        """Seconds since the stream's first frame, or None if its items have no times."""
+        return self._own_packet().time
+
+    @property
+    def threads(self) -> int:
+        """This lane's share of the thread budget, for libraries that start threads."""
+        return self._stage.threads()
+
+    @property
+    def batch_size(self) -> int:
+        """The most frames that one call can get."""
+        return self._stage.step.batch.size
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        """One dict for all of this node's lanes. The first lane opens before the others."""
+        return self._stage.shared
+
+    @property
+    def out(self) -> Path | None:
+        """The run's folder, if it has one."""
+        folder = self._stage.state.folder
+        return None if folder is None else folder.path
+
+    def path(self, name: str) -> Path:
+        """A file in the run's folder. With several streams, each gets a name of its own."""
+        folder = self._stage.state.folder
+        if folder is None:
+            raise OutputError(f"there is no folder to write '{name}' in; pass out= to run()")
+        feed = self._feed
+        return folder.file(name, None if feed is None or feed.is_only else feed.name)
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike, memory: Memory | None = None) -> Tensor:
+        """An uninitialised pooled tensor, by default in the memory that the consumer prefers."""
+        return self._stage.pool(memory).empty(shape, dtype)
+
+    def event(
+        self,
+        name: str,
+        /,
+        level: Literal["debug", "info", "warning", "error"] = "info",
+        **fields: Any,
+    ) -> None:
+        """Log something that happened, and put it in the evidence."""
+        stream = self._feed.name if self._feed else None
+        frame = self._packet.frame if self._packet else None
+        self._stage.state.ledger.event(name, level, fields, self.node, stream, frame)
+
+    def prefer_lanes(self, lanes: int) -> None:
+        """While opening: run on this many lanes, unless the graph sets `lanes`."""
+        self._stage.prefer_lanes(lanes)
+
+    def prefer_memory(self, memory: Memory | None) -> None:
+        """While opening: have the nodes that feed this one draw `empty` from `memory`."""
+        self._stage.preferred_memory = memory
+
+    def report_model(self, *, provider: str, **facts: Any) -> None:
+        """While opening: say which model this node runs and on what, for the evidence."""
+        self._stage.state.ledger.models[self.node] = {"provider": provider, **facts}
+
+    def expect_frames(self, count: int) -> None:
+        """In a source: say about how many frames this stream has, for progress."""
+        self._own_feed().account.expected_frames = count
+
+    def stats(self) -> Summary:
+        """The run's summary so far. It is final by the time an observer is left."""
+        return self._stage.state.summary()
+
+    def provenance(self) -> dict[str, Any]:
+        """The start time, graph, models, machine and library versions: the evidence's header."""
+        return self._stage.state.provenance()
+
+    def _own_feed(self) -> "Feed":
+        if self._feed is None:
+            raise AttributeError("this Context is for no single stream; see list[Context]")
+        return self._feed
+
+    def _own_packet(self) -> "Packet":
+        if self._packet is None:
+            raise AttributeError("this Context is for no single frame; see list[Context]")
+        return self._packet

@@ -1,0 +1,53 @@
+"""Making a node's instance and calling it the way its signature asks."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any
+
+from flowlane.engine.context import Context
+from flowlane.graph.node import ContextSlot, NodeInfo
+
+
+class Instance:
+    """A function with its options bound, or an object of the node's class."""
+
+    def __init__(self, info: NodeInfo, options: Mapping[str, Any], ctx: Context) -> None:
+        self._owned: Any = None
+        self.call: Callable[..., Any]
+        if not inspect.isclass(info.target):
+            self.call = functools.partial(info.target, **options) if options else info.target
+        else:
+            build = functools.partial(info.target, **options)
+            self.call = self._owned = call_with(build, (), info.init_context, ctx)
+
+    def enter(self) -> None:
+        if isinstance(self._owned, AbstractContextManager):
+            self._owned.__enter__()
+
+    def leave(self) -> None:
+        if isinstance(self._owned, AbstractContextManager):
+            self._owned.__exit__(None, None, None)
+
+    async def aenter(self) -> None:
+        if isinstance(self._owned, AbstractAsyncContextManager):
+            await self._owned.__aenter__()
+        else:
+            self.enter()
+
+    async def aleave(self) -> None:
+        if isinstance(self._owned, AbstractAsyncContextManager):
+            await self._owned.__aexit__(None, None, None)
+        else:
+            self.leave()
+
+
+def call_with(
+    call: Callable[..., Any], inputs: Sequence[Any], slot: ContextSlot | None, ctx: object
+) -> Any:
+    if slot is None:
+        return call(*inputs)
+    if slot.position is None:
+        return call(*inputs, **{slot.name: ctx})
+    return call(*inputs[: slot.position], ctx, *inputs[slot.position :])

@@ -1,0 +1,239 @@
+"""A node inside a run: where its inputs gather, and where its values go."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from flowlane.engine.channel import Channel
+from flowlane.engine.packet import Job, Packet, Verdict
+from flowlane.errors import FlowlaneError, NodeError, describe
+from flowlane.evidence.reports import Event, FrameReport, StageTiming
+from flowlane.graph.types import takes_absent
+from flowlane.memory.pool import Heap, Memory, Pool
+from flowlane.memory.tensor import Tensor, read_only
+
+if TYPE_CHECKING:
+    from flowlane.engine.feed import Feed
+    from flowlane.engine.state import State
+    from flowlane.graph.plan import Plan
+    from flowlane.graph.step import Step
+
+Message = tuple[FrameReport | Event, "Feed | None"]
+
+_ARRAYS = frozenset({np.ndarray, Tensor})
+
+
+class Outlet:
+    """Passes a node's value to its consumers. A frame with nothing to pass travels as None."""
+
+    def __init__(self, output: str | None = None) -> None:
+        self.consumers: list[tuple[Stage, int]] = []
+        self._output = output
+
+    def send(self, packet: Packet, value: Any, now: float) -> None:
+        if self._output is not None:
+            packet.outputs[self._output] = value
+        if not self.consumers:
+            packet.feed.end_branch(packet)
+            return
+        if type(value) in _ARRAYS:
+            value = read_only(value)
+        for stage, slot in self.consumers:
+            stage.offer(packet, slot, value, now)
+
+
+class Stage:
+    def __init__(self, step: "Step", state: "State") -> None:
+        self.step, self.state, self.name = step, state, step.name
+        self.outlet = Outlet(step.name if step.name in state.plan.outputs else None)
+        self.shared: dict[str, Any] = {}
+        self.preferred_memory: Memory | None = None
+        self.channels: list[Channel[Job]] = [Channel()]
+        # One turn per channel, or two lanes would each gather half a batch.
+        self.gathering_turns: Channel[None] = Channel([None])
+        self._lanes = step.lanes or 1
+        self._lanes_fixed = step.lanes is not None or step.info.per_stream or step.info.observer
+        self._arity = len(step.spec.inputs) or 1
+        self._needed = [i for i in range(self._arity) if not takes_absent(step.info.input_type(i))]
+        self._pools: dict[str, Pool] = {}
+        self._lock = threading.Lock()
+
+    def lanes(self) -> int:
+        return self._lanes
+
+    def prefer_lanes(self, lanes: int) -> None:
+        if not self._lanes_fixed:
+            self._lanes = max(1, lanes)
+
+    def fix_lanes(self) -> None:
+        self._lanes_fixed = True
+
+    def threads(self) -> int:
+        return max(1, self.state.threads // self.lanes())
+
+    def frames_at_once(self) -> int:
+        return self._lanes * self.step.batch.size
+
+    def pool(self, memory: Memory | None) -> Pool:
+        if memory is None:
+            wishes = (stage.preferred_memory for stage, _ in self.outlet.consumers)
+            memory = next(filter(None, wishes), None)
+        kind = memory.name if memory else Heap.name
+        with self._lock:
+            if kind not in self._pools:
+                self._pools[kind] = Pool(memory or Heap(), self.state.pool_capacity)
+            return self._pools[kind]
+
+    def pools(self) -> dict[str, Pool]:
+        """By the node's name, with the kind of memory added for any after its first."""
+        found = enumerate(self._pools.copy().items())
+        return {f"{self.name}:{kind}" if index else self.name: p for index, (kind, p) in found}
+
+    def offer(self, packet: Packet, slot: int, value: Any, now: float) -> None:
+        if self._arity == 1:
+            self._enqueue((packet, (value,), now))
+            return
+        with self._lock:
+            inputs = packet.joins.setdefault(self.name, {})
+            inputs[slot] = value
+            if len(inputs) < self._arity:
+                return
+            del packet.joins[self.name]
+        self._enqueue((packet, tuple([inputs[index] for index in range(self._arity)]), now))
+
+    def _enqueue(self, job: Job) -> None:
+        if self._has_work(job):
+            self.channels[0].put(job)
+        else:  # a marker does not queue behind real work
+            self.outlet.send(job[0], None, job[2])
+
+    def _has_work(self, job: Job) -> bool:
+        for index in self._needed:
+            if job[1][index] is None:
+                return False
+        return job[0].verdict is None
+
+    def still_wanted(self, job: Job) -> bool:
+        """False, after passing it on, for a frame that was decided while it queued."""
+        if job[0].verdict is None:
+            return True
+        self.outlet.send(job[0], None, job[2])
+        return False
+
+    def finish(self, job: Job, value: Any, timing: StageTiming, now: float) -> None:
+        job[0].timings[self.name] = timing
+        self.outlet.send(job[0], value, now)
+
+    def fail(self, job: Job, error: BaseException, timing: StageTiming) -> None:
+        packet = job[0]
+        packet.timings[self.name] = timing
+        packet.feed.decide(packet, Verdict("failed", self.name, describe(error)))
+        if not self.step.continues:
+            self.state.status.fail(self.node_error(error, packet.feed, packet.frame))
+            packet.feed.stop_after(packet)
+        self.outlet.send(packet, None, time.perf_counter())
+
+    def node_error(
+        self, error: BaseException, feed: "Feed | None" = None, frame: int | None = None
+    ) -> FlowlaneError:
+        """What the caller gets. Outside a frame, one of our own errors keeps its type."""
+        stream = feed.name if feed else None
+        wrapped: FlowlaneError = NodeError(describe(error), self.name, stream, frame)
+        if frame is None and isinstance(error, FlowlaneError) and not isinstance(error, NodeError):
+            wrapped = type(error)(f"node '{self.name}': {error}")
+        wrapped.__cause__ = error
+        return wrapped
+
+
+class OrderedStage(Stage):
+    """A per-stream node: each stream stays on one lane, and its frames arrive in order."""
+
+    def __init__(self, step: "Step", state: "State") -> None:
+        super().__init__(step, state)
+        self.channels = [Channel() for _ in range(self._lanes)]
+        self.gathering_turns = Channel([None] * self._lanes)
+        self._early: dict[Feed, dict[int, Job]] = {}
+        self._next: dict[Feed, int] = {}
+        self._lane_of: dict[Feed, int] = {}
+
+    def frames_at_once(self) -> int:
+        return self.step.batch.size
+
+    def _enqueue(self, job: Job) -> None:
+        feed, markers = job[0].feed, []
+        with self._lock:
+            if feed.is_settled:
+                return
+            if feed not in self._lane_of:
+                loads = list(self._lane_of.values())
+                self._lane_of[feed] = min(range(self._lanes), key=loads.count)
+                self._early[feed], self._next[feed] = {}, 0
+            early = self._early[feed]
+            early[job[0].position] = job
+            while due := early.pop(self._next[feed], None):
+                self._next[feed] += 1
+                if self._has_work(due):
+                    self.channels[self._lane_of[feed]].put(due)
+                else:
+                    markers.append(due)
+        for packet, _, ready in markers:
+            self.outlet.send(packet, None, ready)
+
+    def end_stream(self, feed: "Feed") -> None:
+        """Have the stream's lane close its instance, and then tell the feed."""
+        with self._lock:
+            self._early.pop(feed, None)
+            self._next.pop(feed, None)
+            lane = self._lane_of.pop(feed, 0)
+        self.channels[lane].put((Packet(feed, 0, None, 0.0), (), 0.0))
+
+
+class SourceStage(Stage):
+    """The source runs on each stream's own thread, so those are its lanes."""
+
+    def lanes(self) -> int:
+        return self.state.most_open_streams
+
+
+class ObserverStage(Stage):
+    """Its jobs carry a message where others carry a packet, and it passes every one of them on."""
+
+    def __init__(self, step: "Step", state: "State", onward: Callable[[Message], None]) -> None:
+        super().__init__(step, state)
+        self._onward = onward
+
+    def observe(self, message: Message) -> None:
+        self.channels[0].put((cast(Packet, message), message[:1], time.perf_counter()))
+
+    def still_wanted(self, job: Job) -> bool:
+        return True
+
+    def finish(self, job: Job, value: Any, timing: StageTiming, now: float) -> None:
+        self._onward(cast(Message, job[0]))
+
+    def fail(self, job: Job, error: BaseException, timing: StageTiming) -> None:
+        message = cast(Message, job[0])
+        if not self.step.continues:
+            self.state.status.fail(self.node_error(error))
+        elif isinstance(message[0], FrameReport):  # an event about an event might never end
+            self.state.ledger.event("observer_failed", "warning", {"reason": describe(error)})
+        self._onward(message)
+
+
+def build_stages(
+    plan: "Plan", state: "State", source: Stage | None
+) -> tuple[Sequence[Stage], Outlet]:
+    """The graph's stages wired together, and the outlet that a stream's items enter by."""
+    entry = source.outlet if source else Outlet()
+    outlets = {source.name: entry} if source else {}
+    stages = []
+    for step in plan.steps:
+        stage = (OrderedStage if step.info.per_stream else Stage)(step, state)
+        for slot, outlet in enumerate([outlets[name] for name in step.spec.inputs] or [entry]):
+            outlet.consumers.append((stage, slot))
+        outlets[step.name] = stage.outlet
+        stages.append(stage)
+    return stages, entry

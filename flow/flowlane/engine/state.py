@@ -1,0 +1,125 @@
+"""What all parts of one run share."""
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from flowlane.engine.channel import Channel
+from flowlane.engine.folder import Folder
+from flowlane.engine.host import Host
+from flowlane.engine.results import Results
+from flowlane.engine.stage import Message, ObserverStage, SourceStage, Stage, build_stages
+from flowlane.errors import FlowlaneError, describe
+from flowlane.evidence.ledger import Ledger
+from flowlane.evidence.machine import describe_machine, library_versions
+from flowlane.evidence.summary import FORMAT_VERSION, RunState, Summary
+from flowlane.graph.plan import Plan
+
+
+class RunStatus:
+    """How the run is to end. Setting any of it takes no lock, so a signal handler may."""
+
+    def __init__(self) -> None:
+        self.closing = False  # read no more, and finish the frames in flight
+        self.aborted = False  # and drop those too
+        self.error: BaseException | None = None
+        self._nudges: Channel[None] = Channel()
+
+    def close(self) -> None:
+        self.closing = True
+        self.nudge()
+
+    def abort(self) -> None:
+        self.aborted = True
+        self.close()
+
+    def fail(self, error: BaseException) -> None:
+        self.error = self.error or error
+        self.close()
+
+    def nudge(self) -> None:
+        """Have the supervisor look at whatever it is waiting for."""
+        self._nudges.put(None)
+
+    def until(self, done: Callable[[], object], seconds: float | None = None) -> bool:
+        """For the supervisor alone: wait for a condition whose changes come with a nudge."""
+        deadline = None if seconds is None else time.perf_counter() + seconds
+        while not done():
+            try:
+                self._nudges.get(deadline)
+            except TimeoutError:
+                return False
+            self._nudges.take(len(self._nudges))
+        return True
+
+
+class State:
+    def __init__(
+        self,
+        plan: Plan,
+        graph: Mapping[str, Any],
+        folder: Folder | None,
+        threads: int,
+        in_flight: int | None,
+        keep_frames: bool,
+    ) -> None:
+        self.plan, self.folder, self.threads, self.keep_frames = plan, folder, threads, keep_frames
+        self.status = RunStatus()
+        self.host = Host()
+        self.results = Results()
+        self.phase: RunState = "running"
+        self.open_streams = 0
+        self.most_open_streams = 1
+        self._graph, self._in_flight = graph, in_flight
+        self._started = datetime.now(UTC)
+
+        self.publish: Callable[[Message], None] = self.results.put
+        self.observers: list[Stage] = []
+        # Observers are chained ahead of the caller, so a result is on record before it is seen.
+        for step in reversed(plan.observers):
+            observer = ObserverStage(step, self, self.publish)
+            self.observers.insert(0, observer)
+            self.publish = observer.observe
+        self.source = SourceStage(plan.source, self) if plan.source else None
+        self.stages, self.entry = build_stages(plan, self, self.source)
+        self._timed: list[Stage] = [*filter(None, [self.source]), *self.stages]
+        self.ledger = Ledger(
+            [stage.name for stage in self._timed], lambda event: self.publish((event, None))
+        )
+
+    def in_flight(self) -> int:
+        """A stream's credits: enough to fill every lane, with a frame waiting and one read."""
+        return self._in_flight or 2 + sum(stage.frames_at_once() for stage in self.stages)
+
+    def pool_capacity(self) -> int:
+        return 2 * self.in_flight() * self.most_open_streams
+
+    def summary(self) -> Summary:
+        pools = {name: pool.summary() for s in self._timed for name, pool in s.pools().items()}
+        error = describe(self.status.error) if self.status.error else None
+        lanes = {stage.name: stage.lanes() for stage in self._timed}
+        return self.ledger.summary(self.phase, error, lanes, pools)
+
+    def provenance(self) -> dict[str, Any]:
+        models = self.ledger.models
+        return {
+            "version": FORMAT_VERSION,
+            "started": self._started.isoformat(timespec="milliseconds"),
+            "graph": self._graph,
+            "models": models,
+            "providers": {name: facts["provider"] for name, facts in models.items()},
+            "threads": self.threads,
+            "in_flight": self.in_flight(),
+            "lanes": {stage.name: stage.lanes() for stage in self.stages},
+            "machine": describe_machine(),
+            "libraries": library_versions(),
+        }
+
+    def close_pools(self) -> None:
+        for stage in (*self._timed, *self.observers):
+            for pool in stage.pools().values():
+                try:
+                    pool.close()
+                except RuntimeError as error:  # a device that has failed refuses to free, too
+                    self.status.fail(FlowlaneError(f"cannot free memory: {describe(error)}"))

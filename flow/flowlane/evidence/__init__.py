@@ -1,0 +1,1 @@
+"""What a run says about itself: reports, events and the summary."""

@@ -1,0 +1,55 @@
+"""Percentiles in flat memory."""
+
+import math
+from collections import Counter
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowlane.evidence.summary import Distribution
+
+_LOG_WIDTH = math.log(1.01)  # a bucket's centre is within 0.5% of everything in it
+_SMALLEST = 1e-4
+
+
+class Histogram:
+    """Counts in buckets of equal relative width, with the exact mean, deviation and extremes."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._buckets: Counter[int] = Counter()
+        self._mean = self._squares = 0.0
+        self._min, self._max = math.inf, -math.inf
+
+    def add(self, samples: ArrayLike) -> None:
+        values = np.asarray(samples, np.float64)
+        if not values.size:
+            return
+        indices = np.rint(np.log(np.maximum(values, _SMALLEST)) / _LOG_WIDTH).astype(np.int64)
+        self._buckets.update(indices.tolist())
+        self._min = min(self._min, float(values.min()))
+        self._max = max(self._max, float(values.max()))
+        # Merging deviations, not raw squares, keeps precision over billions of samples.
+        total, shift = self.count + values.size, float(values.mean()) - self._mean
+        self._squares += values.size * (float(values.var()) + shift**2 * self.count / total)
+        self._mean += shift * values.size / total
+        self.count = total
+
+    def distribution(self) -> Distribution:
+        if not self.count:
+            return Distribution()
+        indices = sorted(self._buckets)
+        running = np.cumsum([self._buckets[index] for index in indices])
+
+        def ranked(rank: int) -> float:
+            centre = math.exp(indices[int(np.searchsorted(running, rank + 1))] * _LOG_WIDTH)
+            return min(max(centre, self._min), self._max)
+
+        def percentile(share: float) -> float:
+            position = share * (self.count - 1)
+            low, high = ranked(math.floor(position)), ranked(math.ceil(position))
+            return low + (high - low) * (position % 1)
+
+        exact = self._mean, self._min, self._max, math.sqrt(self._squares / self.count)
+        figures = (*exact, *map(percentile, (0.5, 0.9, 0.95, 0.99)))
+        return Distribution(*(float(f"{figure:.7g}") for figure in figures))

@@ -1,0 +1,83 @@
+"""The immutable snapshot behind `run.stats()` and summary.json."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+FORMAT_VERSION = 1
+
+RunState = Literal["running", "finished", "stopped", "failed"]
+StreamState = Literal["waiting", "running", "finished", "stopped", "failed"]
+
+
+class FrameCounts(Struct, frozen=True):
+    read: int
+    done: int
+    dropped: int
+    failed: int
+
+
+class Distribution(Struct, frozen=True):
+    """All None until there is a sample."""
+
+    mean: float | None = None
+    min: float | None = None
+    max: float | None = None
+    std: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+
+
+class StreamSummary(Struct, frozen=True):
+    frames: FrameCounts
+    fps: float
+    latency_ms: Distribution
+    state: StreamState
+    error: str | None
+    expected_frames: int | None
+
+
+class StageSummary(Struct, frozen=True):
+    frames: FrameCounts
+    fps: float
+    latency_ms: Distribution
+    wait_ms: Distribution
+    work_ms: Distribution
+    cpu_ms: float | None
+    lanes: int
+    mean_batch: float | None
+    busy: float
+
+
+class PoolSummary(Struct, frozen=True):
+    memory: str
+    requests: int
+    allocations: int
+    misses: int
+    peak_bytes: int
+
+
+class Summary(Struct, frozen=True):
+    """A run's counts, rates and latencies so far."""
+
+    version: int
+    state: RunState
+    error: str | None
+    seconds: float
+    frames: FrameCounts
+    fps: float
+    latency_ms: Distribution
+    streams: Mapping[str, StreamSummary]
+    stages: Mapping[str, StageSummary]
+    bottleneck: str | None
+    providers: Mapping[str, str]
+    pools: Mapping[str, PoolSummary]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of summary.json."""
+        data: dict[str, Any] = msgspec.to_builtins(self, enc_hook=dict)
+        return data

@@ -1,0 +1,93 @@
+"""Running totals of frame reports. Samples are folded in bulk, which keeps each frame cheap."""
+
+from collections import Counter
+
+from flowlane.evidence.histogram import Histogram
+from flowlane.evidence.reports import FrameReport, StageTiming
+from flowlane.evidence.summary import Distribution, FrameCounts, StageSummary
+
+_FOLD_EVERY = 512
+
+
+def rate(frames: int, seconds: float) -> float:
+    return round(frames / seconds, 3) if seconds > 0 else 0.0
+
+
+class FrameTally:
+    """Outcomes and latencies, of one stream or of the whole run."""
+
+    def __init__(self) -> None:
+        self.read = 0
+        self._outcomes = {"done": 0, "dropped": 0, "failed": 0}
+        self._latency = Histogram()
+        self._unfolded: list[float] = []
+        self._distribution: Distribution | None = None
+
+    def add(self, report: FrameReport) -> None:
+        self._outcomes[report.outcome] += 1
+        if report.outcome == "done":
+            self._distribution = None
+            self._unfolded.append(report.latency_ms)
+            if len(self._unfolded) >= _FOLD_EVERY:
+                self._fold()
+
+    def _fold(self) -> None:
+        self._latency.add(self._unfolded)
+        self._unfolded.clear()
+
+    def counts(self) -> FrameCounts:
+        return FrameCounts(self.read, **self._outcomes)
+
+    def latency(self) -> Distribution:
+        if self._distribution is None:  # kept, since a run may hold thousands of ended streams
+            self._fold()
+            self._distribution = self._latency.distribution()
+        return self._distribution
+
+
+class StageTally:
+    """One node's waits and work, over every frame that it ran on."""
+
+    def __init__(self) -> None:
+        self._unfolded: list[StageTiming] = []
+        self._lost: Counter[str] = Counter()
+        self._done = 0
+        self._wait, self._work, self._latency = Histogram(), Histogram(), Histogram()
+        self._calls = self._busy_ms = 0.0
+        self._cpu_ms: float | None = None
+
+    def add(self, timing: StageTiming) -> None:
+        self._done += 1
+        self._unfolded.append(timing)
+        if len(self._unfolded) >= _FOLD_EVERY:
+            self._fold()
+
+    def lose(self, outcome: str, *, ran: bool) -> None:
+        """Count a frame that was dropped or failed at this node."""
+        self._lost[outcome] += 1
+        self._done -= ran
+
+    def _fold(self) -> None:
+        timings, self._unfolded = self._unfolded, []
+        self._wait.add([t.wait_ms for t in timings])
+        self._work.add([t.work_ms for t in timings])
+        self._latency.add([t.wait_ms + t.work_ms for t in timings])
+        self._calls += sum([1 / t.batch for t in timings])
+        self._busy_ms += sum([t.work_ms / t.batch for t in timings])
+        if cpu := [t.cpu_ms / t.batch for t in timings if t.cpu_ms is not None]:
+            self._cpu_ms = (self._cpu_ms or 0) + sum(cpu)
+
+    def summary(self, seconds: float, lanes: int) -> StageSummary:
+        self._fold()
+        ran, dropped, failed = self._work.count, self._lost["dropped"], self._lost["failed"]
+        return StageSummary(
+            frames=FrameCounts(self._done + dropped + failed, self._done, dropped, failed),
+            fps=rate(self._done, seconds),
+            latency_ms=self._latency.distribution(),
+            wait_ms=self._wait.distribution(),
+            work_ms=self._work.distribution(),
+            cpu_ms=None if self._cpu_ms is None else round(self._cpu_ms / ran, 4),
+            lanes=lanes,
+            mean_batch=round(ran / self._calls, 2) if ran else None,
+            busy=min(1.0, round(self._busy_ms / 1000 / seconds / lanes, 5)) if seconds else 0.0,
+        )

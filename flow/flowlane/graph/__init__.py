@@ -1,0 +1,1 @@
+"""Graphs as data: building, loading and checking them."""

@@ -1,0 +1,150 @@
+"""The graph: plain data, the same whether it came from YAML or from Python."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from flowlane.config.convert import Duration, convert
+from flowlane.config.text import plain
+from flowlane.engine.run import Run
+from flowlane.engine.supervisor import Supervisor
+from flowlane.errors import GraphError
+from flowlane.graph.plan import Plan, make_plan
+from flowlane.graph.spec import NodeSpec, Place, fill
+from flowlane.graph.step import check_node
+from flowlane.graph.stream import Stream, name_streams
+
+FORMAT_VERSION = 1
+
+
+class _Limits(Struct):
+    in_flight: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    grace: Duration = 0.0
+
+
+class Graph:
+    """Nodes, their wiring, and the params that they refer to as `$name`."""
+
+    def __init__(
+        self,
+        *,
+        params: Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | None = None,
+        streams: Iterable[Stream] = (),
+        in_flight: int | None = None,
+    ) -> None:
+        self.outputs = outputs
+        self.streams = list(streams)
+        self.in_flight = in_flight
+        self._params = dict(params or {})
+        self._nodes: dict[str, NodeSpec] = {}
+        self._places: dict[str, Place] = {}  # of what is not a node, in a loaded file
+
+    @property
+    def params(self) -> Mapping[str, Any]:
+        return {name: plain(value) for name, value in self._params.items()}
+
+    def add(
+        self,
+        name: str,
+        use: str | Callable[..., Any],
+        *inputs: str,
+        options: Mapping[str, Any] | None = None,
+        lanes: int | str | None = None,
+        batch: int | str | Mapping[str, Any] | None = None,
+        on_error: Literal["fail", "continue"] | None = None,
+        enabled: bool | str | None = None,
+    ) -> str:
+        """Add a node and return its name. With no inputs it takes the stream's items."""
+        if not (isinstance(name, str) and name and all(isinstance(i, str) for i in inputs)):
+            raise GraphError("add() takes a name, then the node, then the names of its inputs")
+        if name in self._nodes:
+            raise GraphError(f"the graph already has a node named '{name}'")
+        wiring = {"lanes": lanes, "batch": batch, "on_error": on_error, "enabled": enabled}
+        given = {key: value for key, value in wiring.items() if value is not None}
+        place = Place(f"node '{name}'")
+        self._nodes[name] = NodeSpec(name, use, inputs, dict(options or {}), given, place)
+        return name
+
+    def check(self) -> None:
+        """Raise what `run` would for a wrong graph or model, without opening any node."""
+        plan = self._plan()
+        self._limits()
+        for stream in name_streams(self.streams):
+            plan.options_for(stream, self._place(f"stream '{stream.name}'"))
+
+    def run(
+        self,
+        *streams: Any,
+        out: str | os.PathLike[str] | None = None,
+        threads: int | None = None,
+        keep_frames: bool = False,
+        grace: float | str = 5.0,
+    ) -> Run:
+        """A run over these streams, or else the graph's own, to enter with `with` or `async with`.
+
+        out: the folder for results, evidence and summary. Nothing is written without it.
+        threads: the thread budget; by default the cores that this process may use.
+        keep_frames: give each result its `image`.
+        grace: how long a stop waits for a busy node before it abandons that thread.
+        """
+        plan = self._plan() if out is None else _recorded(self._plan())
+        limits = self._limits(threads=threads, grace=grace)
+        supervisor = Supervisor(
+            plan,
+            self.to_dict(),
+            name_streams(streams or self.streams),
+            out=out,
+            threads=limits.threads,
+            in_flight=limits.in_flight,
+            keep_frames=keep_frames,
+            grace=limits.grace,
+        )
+        return Run(supervisor)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The graph as its YAML file would hold it, less its streams."""
+        data = {
+            "version": FORMAT_VERSION,
+            "params": self.params or None,
+            "in_flight": plain(self.in_flight),
+            "nodes": {name: spec.to_dict() for name, spec in self._nodes.items()},
+            "outputs": self._output_names(),
+        }
+        return {key: value for key, value in data.items() if value is not None}
+
+    def __repr__(self) -> str:
+        return f"Graph({', '.join(self._nodes)})"
+
+    def _output_names(self) -> list[str] | None:
+        if self.outputs is None:
+            return None
+        return [self.outputs] if isinstance(self.outputs, str) else list(self.outputs)
+
+    def _place(self, what: str) -> Place:
+        return self._places.get(what, Place(what))
+
+    def _plan(self) -> Plan:
+        return make_plan(self._nodes, self._params, self._output_names(), self._place("outputs"))
+
+    def _limits(self, **given: Any) -> _Limits:
+        with self._place("").blamed():
+            in_flight = fill(self.in_flight, self._params, set())
+            limits: _Limits = convert({"in_flight": in_flight, **given}, _Limits)
+        return limits
+
+
+def _recorded(plan: Plan) -> Plan:
+    """The plan with a `record` node, if it has none."""
+    name = "record"
+    while any(step and step.name == name for step in (plan.source, *plan.steps, *plan.observers)):
+        name += "_"
+    record = check_node(NodeSpec(name, "record", (), {}, {}, Place(f"node '{name}'")), {})
+    assert record is not None
+    if any(step.info.target is record.info.target for step in plan.observers):
+        return plan
+    return replace(plan, observers=[record, *plan.observers])

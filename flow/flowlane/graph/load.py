@@ -1,0 +1,97 @@
+"""From a YAML file to a Graph."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flowlane.config.convert import Location, convert
+from flowlane.config.document import read_yaml
+from flowlane.config.plugins import find_plugin, plugin_names
+from flowlane.config.text import ConfigError, Section, Text, plain, refuse_unknown, unknown
+from flowlane.errors import GraphError
+from flowlane.graph.graph import FORMAT_VERSION, Graph
+from flowlane.graph.spec import NodeSpec, Place, fill
+from flowlane.graph.step import Wiring
+from flowlane.graph.stream import Stream
+
+_GRAPH_KEYS = ("version", "params", "streams", "nodes", "outputs", "in_flight")
+_STREAM_KEYS = ("source", "params")
+
+
+def load(graph: str | os.PathLike[str], /, **params: Any) -> Graph:
+    """Read and check a graph file or a bundled graph, with `params` over its own."""
+    file = _find(os.fspath(graph))
+    with Place(file=file).blamed():
+        document = _section(read_yaml(file), "a graph file")
+        _check_version(document)
+        refuse_unknown("key", document, _GRAPH_KEYS)
+        defaults = _section(document.get("params"), "'params'", document.lines.get("params"))
+        refuse_unknown("param", params, defaults)
+        nodes = _section(document.get("nodes"), "'nodes'", document.lines.get("nodes"))
+        if not nodes:
+            raise ConfigError("the graph has no 'nodes'", document.lines.get("nodes"))
+        streams = _section(document.get("streams"), "'streams'", document.lines.get("streams"))
+
+    loaded = Graph(params={**defaults, **params}, in_flight=document.get("in_flight"))
+    loaded._places[""] = Place(file=file)
+    loaded._places["outputs"] = Place("outputs", file, document.lines.get("outputs"))
+    with loaded._places["outputs"].blamed():
+        loaded.outputs = convert(document.get("outputs"), list[str] | None)
+    for name, entry in nodes.items():
+        loaded._nodes[name] = _node(name, entry, Place(f"node '{name}'", file, nodes.lines[name]))
+    for name, entry in streams.items():
+        place = Place(f"stream '{name}'", file, streams.lines[name])
+        loaded._places[place.what] = place
+        with place.blamed():
+            loaded.streams.append(_stream(name, fill(entry, loaded._params, set())))
+    loaded.check()
+    return loaded
+
+
+def _find(name: str) -> Path:
+    if os.path.isfile(name):
+        return Path(name)
+    if name in plugin_names("graph"):
+        return Path(find_plugin("graph", name))
+    if os.path.exists(name) or os.path.dirname(name) or os.path.splitext(name)[1]:
+        return Path(name)  # reading it will say what is wrong
+    raise GraphError(unknown("graph", name, plugin_names("graph")))
+
+
+def _section(value: Any, what: str, line: int | None = None) -> Section:
+    if isinstance(value, Section):
+        return value
+    if plain(value) is None:
+        return Section()
+    raise ConfigError(f"{what} must be a mapping of 'key: value' lines", line)
+
+
+def _check_version(document: Section) -> None:
+    version = plain(document.get("version", FORMAT_VERSION))
+    if str(version).removesuffix(".0") != str(FORMAT_VERSION):
+        raise ConfigError(
+            f"this Flowlane reads graphs of version {FORMAT_VERSION}, not {version!r}",
+            document.lines["version"],
+        )
+
+
+def _node(name: str, entry: Any, place: Place) -> NodeSpec:
+    with place.blamed():
+        entry = _section(entry, "a node, such as {use: decode},")
+        refuse_unknown("key", entry, ("use", "input", "with", *Wiring.__struct_fields__))
+        if not isinstance(entry.get("use"), Text):
+            raise ConfigError("'use' must name a node, such as 'decode' or 'my_nodes:count'")
+        options = _section(entry.get("with"), "'with'", entry.lines.get("with"))
+        inputs = convert(entry.get("input"), tuple[str, ...] | None) or ()
+    wiring = {key: entry[key] for key in Wiring.__struct_fields__ if key in entry}
+    return NodeSpec(name, entry["use"].text, inputs, options, wiring, place, entry.lines)
+
+
+def _stream(name: str, entry: Any) -> Stream:
+    settings = dict(entry) if isinstance(entry, Mapping) else {"source": entry}
+    refuse_unknown("key", entry if isinstance(entry, Mapping) else {}, _STREAM_KEYS)
+    if "source" not in settings:
+        raise ConfigError("'source' is missing")
+    params = _section(settings.get("params"), "'params'")
+    return Stream(convert(settings["source"], Location), name=name, params=params)

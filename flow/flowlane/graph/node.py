@@ -1,0 +1,162 @@
+"""What a callable's signature and decorator say about it as a node."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, get_args, overload
+
+from flowlane.config.options import Option, options_of, signature_of
+from flowlane.config.plugins import find_plugin
+from flowlane.config.text import ConfigError
+from flowlane.engine.context import Context
+from flowlane.errors import GraphError
+from flowlane.graph.types import item_type
+
+T = TypeVar("T", bound=Callable[..., Any])
+
+_TRAITS = "__flowlane_traits__"
+
+
+@overload
+def node(target: T, /) -> T: ...
+@overload
+def node(
+    *,
+    source: bool = False,
+    per_stream: bool = False,
+    batched: bool = False,
+    observer: bool = False,
+    check: Callable[..., object] | None = None,
+) -> Callable[[T], T]: ...
+def node(
+    target: T | None = None,
+    /,
+    *,
+    source: bool = False,
+    per_stream: bool = False,
+    batched: bool = False,
+    observer: bool = False,
+    check: Callable[..., object] | None = None,
+) -> T | Callable[[T], T]:
+    """Say what a node's signature cannot. Any callable is a node without this.
+
+    source: a generator that turns a stream's source into `(item, time)` pairs.
+    per_stream: one instance per stream, fed in frame order.
+    batched: takes a list per input, and returns a list as long.
+    observer: takes every FrameReport and Event.
+    check: called with the node's options when the graph is checked; raises if they are wrong.
+    """
+    if source + observer + per_stream > 1 or (source and batched):
+        raise GraphError("a source takes no other trait, and an observer only batched=True")
+    traits = {"source": source, "per_stream": per_stream, "batched": batched, "observer": observer}
+
+    def mark(marked: T) -> T:
+        setattr(marked, _TRAITS, {**traits, "check": check})
+        return marked
+
+    return mark if target is None else mark(target)
+
+
+@dataclass(frozen=True)
+class ContextSlot:
+    """Where a callable wants its Context: at `position` among its inputs, or else by `name`."""
+
+    name: str
+    position: int | None
+    per_frame: bool  # a batched node's `list[Context]`
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    """A node's inputs, output and options, by their annotations. Batching's lists are left out."""
+
+    target: Callable[..., Any]
+    inputs: Mapping[str, Any]
+    output: Any
+    options: Mapping[str, Option]
+    source: bool = False
+    per_stream: bool = False
+    batched: bool = False
+    observer: bool = False
+    check: Callable[..., object] | None = field(default=None, repr=False)
+    is_async: bool = field(default=False, repr=False)
+    required_inputs: int = field(default=1, repr=False)
+    variadic: bool = field(default=False, repr=False)  # the last input is `*args`
+    call_context: ContextSlot | None = field(default=None, repr=False)
+    init_context: ContextSlot | None = field(default=None, repr=False)
+
+    def input_type(self, index: int) -> Any:
+        return list(self.inputs.values())[min(index, len(self.inputs) - 1)]
+
+
+def node_info(use: str | Callable[..., Any]) -> NodeInfo:
+    """Describe a callable, a registered name or a `module:name` as a graph would see it."""
+    try:
+        return inspect_node(find_plugin("node", use) if isinstance(use, str) else use)
+    except ConfigError as error:
+        raise GraphError(str(error)) from error.__cause__
+
+
+def inspect_node(target: Any) -> NodeInfo:
+    is_class = inspect.isclass(target)
+    if not callable(target) or (is_class and "__call__" not in dir(target)):
+        raise ConfigError(f"{target!r} is not a node: give a function, or a class with __call__")
+    call = target.__call__ if is_class else target
+    try:
+        signature = signature_of(call)
+        options = options_of(target)
+    except ValueError:  # some built-ins publish no signature
+        signature, options = signature_of(lambda item: item), {}
+    takes_self = is_class and inspect.isfunction(inspect.getattr_static(target, "__call__"))
+    parameters = list(signature.parameters.values())[takes_self:]
+    traits = getattr(getattr(target, "func", target), _TRAITS, None) or getattr(target, _TRAITS, {})
+    inputs = [p for p in parameters if p.kind <= p.VAR_POSITIONAL and not _is_context(p)]
+    _check_shape(call, traits, inputs)
+
+    unwrap = item_type if traits.get("batched") else lambda annotation: annotation
+    output = unwrap(signature.return_annotation)
+    if traits.get("source"):
+        output = next(iter(get_args(item_type(output))), Any)
+    initial = list(signature_of(target).parameters.values()) if is_class else []
+    return NodeInfo(
+        target,
+        inputs={p.name: unwrap(p.annotation) for p in inputs},
+        output=output,
+        options=options,
+        is_async=_is(inspect.iscoroutinefunction, call),
+        required_inputs=sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in inputs),
+        variadic=inputs[-1].kind is inspect.Parameter.VAR_POSITIONAL,
+        call_context=_context_slot(parameters, len(inputs)),
+        init_context=_context_slot(initial, 0),
+        **traits,
+    )
+
+
+def _is(test: Callable[[Any], bool], call: Any) -> bool:
+    return test(call) or test(type(call).__call__)
+
+
+def _check_shape(call: Any, traits: Mapping[str, Any], inputs: list[inspect.Parameter]) -> None:
+    if not inputs:
+        raise ConfigError("a node needs a positional parameter for its input")
+    if _is(inspect.isasyncgenfunction, call) or (
+        traits.get("source") and _is(inspect.iscoroutinefunction, call)
+    ):
+        raise ConfigError("a source cannot be async; give run() an async iterable instead")
+    if _is(inspect.isgeneratorfunction, call) and not traits.get("source"):
+        raise ConfigError("a generator can only be a source: mark it @flowlane.node(source=True)")
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    return parameter.annotation in (Context, list[Context])
+
+
+def _context_slot(parameters: list[inspect.Parameter], inputs: int) -> ContextSlot | None:
+    for position, found in enumerate(parameters):
+        if _is_context(found):
+            among_inputs = found.kind is found.POSITIONAL_ONLY or (
+                found.kind is found.POSITIONAL_OR_KEYWORD and position < inputs
+            )
+            per_frame = found.annotation is not Context
+            return ContextSlot(found.name, position if among_inputs else None, per_frame)
+    return None

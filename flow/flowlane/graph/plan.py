@@ -1,0 +1,116 @@
+"""Checking a whole graph, which gives the plan that a run follows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from types import NoneType
+from typing import Any
+
+from flowlane.config.text import ConfigError, refuse_unknown, unknown
+from flowlane.errors import GraphError
+from flowlane.graph.spec import NodeSpec, Place
+from flowlane.graph.step import Step, check_node
+from flowlane.graph.stream import Stream
+from flowlane.graph.types import may_fit, type_name
+
+MAX_NODES = 256
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Step | None
+    steps: Sequence[Step]  # producers before their consumers
+    observers: Sequence[Step]
+    outputs: Sequence[str]
+    params: Mapping[str, Any]
+
+    def options_for(self, stream: Stream, place: Place) -> dict[str, Mapping[str, Any]]:
+        """The options, under this stream's params, of each node that has an instance for it."""
+        everything = [*filter(None, [self.source]), *self.steps, *self.observers]
+        own = [step for step in everything if step.info.source or step.info.per_stream]
+        with place.blamed():
+            refuse_unknown("param", stream.params, self.params)
+            if self.source is None and stream.is_location:
+                raise ConfigError("the graph has no source node to read it; add 'decode'")
+            for step in everything:
+                fixed = step.wiring_params | (set() if step in own else step.option_params)
+                if clash := sorted(fixed & stream.params.keys()):
+                    raise ConfigError(
+                        f"the param '{clash[0]}' cannot differ between streams:"
+                        f" node '{step.name}' shares it among all of them"
+                    )
+        params = {**self.params, **stream.params}
+        try:
+            return {
+                step.name: step.options_with(params)
+                if step.option_params & stream.params.keys()
+                else step.options
+                for step in own
+            }
+        except GraphError as error:
+            raise GraphError(f"{error} (for {place.what})") from error.__cause__
+
+
+def make_plan(
+    specs: Mapping[str, NodeSpec],
+    params: Mapping[str, Any],
+    outputs: Sequence[str] | None,
+    outputs_place: Place,
+) -> Plan:
+    if len(specs) > MAX_NODES:
+        raise GraphError(outputs_place.message(f"more than the limit of {MAX_NODES} nodes"))
+    order = _in_order(specs)
+    steps = {name: step for name in order if (step := check_node(specs[name], params))}
+    sources = [step for step in steps.values() if step.info.source]
+    if len(sources) > 1:
+        problem = f"a graph has at most one source, and '{sources[0].name}' is one already"
+        raise GraphError(sources[1].spec.place.message(problem))
+    source = sources[0] if sources else None
+    middle = [step for step in steps.values() if not (step.info.source or step.info.observer)]
+    for step in middle:
+        with step.spec.place.blamed(step.spec.lines.get("input")):
+            for index, name in enumerate(step.spec.inputs or ([source.name] if source else [])):
+                _check_edge(name, steps, step, index)
+
+    if outputs is None:
+        consumed = {name for step in middle for name in step.spec.inputs}
+        consumed |= {source.name} if source and middle else set()
+        ends = (steps[name] for name in specs if name in steps and name not in consumed)
+        outputs = [step.name for step in ends if _gives_values(step)]
+    with outputs_place.blamed():
+        for name in outputs:
+            if name not in specs:
+                raise ConfigError(unknown("output", name, specs))
+            if name in steps and not _gives_values(steps[name]):
+                raise ConfigError(f"'{name}' returns nothing, so it cannot be an output")
+    observers = [step for step in steps.values() if step.info.observer]
+    return Plan(source, middle, observers, [name for name in outputs if name in steps], params)
+
+
+def _gives_values(step: Step) -> bool:
+    return not step.info.observer and step.info.output is not NoneType
+
+
+def _in_order(specs: Mapping[str, NodeSpec]) -> list[str]:
+    for spec in specs.values():
+        for name in spec.inputs:
+            if name not in specs:
+                problem = unknown("input", name, specs.keys() - {spec.name})
+                raise GraphError(spec.place.message(problem, spec.lines.get("input")))
+    try:
+        return list(TopologicalSorter({n: s.inputs for n, s in specs.items()}).static_order())
+    except CycleError as error:
+        cycle = error.args[1]
+        spec = specs[cycle[0]]
+        problem = f"it is part of a cycle: {' -> '.join(cycle)}"
+        raise GraphError(spec.place.message(problem, spec.lines.get("input"))) from None
+
+
+def _check_edge(name: str, steps: Mapping[str, Step], consumer: Step, index: int) -> None:
+    if name not in steps:
+        raise ConfigError(f"its input '{name}' is not enabled")
+    if not _gives_values(steps[name]):
+        raise ConfigError(f"its input '{name}' returns nothing")
+    given, wanted = steps[name].info.output, consumer.info.input_type(index)
+    if not may_fit(given, wanted):
+        raise ConfigError(f"it takes {type_name(wanted)}, but '{name}' gives {type_name(given)}")

@@ -1,0 +1,117 @@
+"""Checking one node by itself: what it uses, its options and its wiring."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from flowlane.config.convert import Duration, convert
+from flowlane.config.options import check_options
+from flowlane.config.plugins import find_plugin
+from flowlane.config.text import ConfigError
+from flowlane.errors import FlowlaneError, GraphError, describe
+from flowlane.graph.node import NodeInfo, inspect_node
+from flowlane.graph.spec import NodeSpec, fill
+
+_OBSERVER_BATCH = 256
+
+
+class Batch(Struct, frozen=True):
+    size: Annotated[int, Meta(ge=1, le=4096)]
+    wait: Duration = 0.0
+
+
+class Wiring(Struct, frozen=True):
+    lanes: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    batch: Annotated[int, Meta(ge=1, le=4096)] | Batch | None = None
+    on_error: Literal["fail", "continue"] = "fail"
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class Step:
+    """A checked node."""
+
+    spec: NodeSpec
+    info: NodeInfo
+    options: Mapping[str, Any]
+    lanes: int | None  # None leaves it to the node
+    batch: Batch
+    continues: bool
+    option_params: frozenset[str]
+    wiring_params: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def options_with(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        return _checked_options(self.spec, self.info, params, set())
+
+
+def check_node(spec: NodeSpec, params: Mapping[str, Any]) -> Step | None:
+    """The node with its params filled in, or None if it is not enabled."""
+    option_params: set[str] = set()
+    wiring_params: set[str] = set()
+    with spec.place.blamed():
+        wiring: Wiring = convert(fill(dict(spec.wiring), params, wiring_params), Wiring)
+    if not wiring.enabled:
+        return None
+    with spec.place.blamed(spec.lines.get("use")):
+        folder = spec.place.file.absolute().parent if spec.place.file else None
+        use = find_plugin("node", spec.use, folder) if isinstance(spec.use, str) else spec.use
+        info = inspect_node(use)
+    with spec.place.blamed():
+        _check_wiring(spec, info, wiring)
+    size = _OBSERVER_BATCH if info.observer and info.batched else 1
+    return Step(
+        spec,
+        info,
+        _checked_options(spec, info, params, option_params),
+        wiring.lanes,
+        wiring.batch if isinstance(wiring.batch, Batch) else Batch(wiring.batch or size),
+        wiring.on_error == "continue",
+        frozenset(option_params),
+        frozenset(wiring_params),
+    )
+
+
+def _check_wiring(spec: NodeSpec, info: NodeInfo, wiring: Wiring) -> None:
+    def refuse(key: str, problem: str) -> ConfigError:
+        return ConfigError(problem, spec.lines.get(key))
+
+    if wiring.batch is not None and not info.batched:
+        raise refuse("batch", "'batch' needs a node marked @flowlane.node(batched=True)")
+    if info.call_context and info.call_context.per_frame and not info.batched:
+        raise refuse("use", "only a batched node can take list[Context]")
+    if info.source or info.observer:
+        kind = "a source" if info.source else "an observer"
+        if spec.inputs:
+            raise refuse("input", f"{kind} takes no input")
+        if (wiring.lanes or 1) > 1:
+            raise refuse("lanes", f"{kind} cannot have several lanes")
+    given = len(spec.inputs) or 1
+    if given < info.required_inputs or (given > len(info.inputs) and not info.variadic):
+        takes = f"{len(info.inputs)} ({', '.join(info.inputs)})"
+        hint = "; options go after a * in its signature" if given < info.required_inputs else ""
+        raise refuse("input", f"it is given {given} input(s) but takes {takes}{hint}")
+
+
+def _checked_options(
+    spec: NodeSpec, info: NodeInfo, params: Mapping[str, Any], used: set[str]
+) -> Mapping[str, Any]:
+    with spec.place.blamed(spec.lines.get("with")):
+        given = fill(spec.options, params, used)
+        if misplaced := sorted(given.keys() & info.inputs.keys() - info.options.keys()):
+            raise ConfigError(f"'{misplaced[0]}' is an input; options go after a * in a signature")
+        options = check_options(info.options, given)
+    if info.check is not None:
+        try:
+            info.check(**options)
+        except Exception as error:
+            ours = isinstance(error, FlowlaneError | ConfigError)
+            kind = type(error) if isinstance(error, FlowlaneError) else GraphError
+            message = spec.place.message(str(error) if ours else describe(error))
+            raise kind(message) from (None if ours else error)
+    return options

@@ -1,0 +1,138 @@
+"""Pools of reusable buffers. They never block, and never reuse what somebody still holds."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from flowlane.evidence.summary import PoolSummary
+from flowlane.memory.tensor import Tensor
+
+_ALIGNMENT = 64
+_SIZES_KEPT = 32  # so that ever-changing shapes cannot grow a pool without end
+
+
+class Memory(Protocol):
+    """A kind of host memory that a pool can draw on."""
+
+    name: str
+
+    def allocate(self, size: int) -> int:
+        """The address of `size` new bytes."""
+
+    def free(self, address: int) -> None:
+        """Give a block back. It may be called by the garbage collector, so it must not block."""
+
+    def collect(self) -> None:
+        """Finish whatever `free` put off."""
+
+
+class Heap:
+    name = "heap"
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, object] = {}
+
+    def allocate(self, size: int) -> int:
+        block = np.empty(size + _ALIGNMENT, np.uint8)
+        address: int = block.ctypes.data + -block.ctypes.data % _ALIGNMENT
+        self._blocks[address] = block
+        return address
+
+    def free(self, address: int) -> None:
+        del self._blocks[address]
+
+    def collect(self) -> None:
+        pass
+
+
+class _Shelf:
+    """The blocks of one size."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self.idle: deque[int] = deque()
+        self.blocks = 0
+        self.closed = False
+
+    def give_back(self, address: int) -> None:
+        self.idle.append(address)
+        if self.closed:
+            self.close()
+
+    def close(self) -> None:
+        self.closed = True
+        while True:
+            try:
+                address = self.idle.pop()
+            except IndexError:
+                return
+            self.memory.free(address)
+
+
+class _Lease:
+    """The base object of an array and all its views; NumPy drops it after the last of them."""
+
+    __slots__ = ("__array_interface__", "_shelf")
+
+    def __init__(self, shelf: _Shelf, interface: dict[str, Any]) -> None:
+        self._shelf = shelf
+        self.__array_interface__ = interface
+
+    def __del__(self) -> None:
+        self._shelf.give_back(self.__array_interface__["data"][0])
+
+
+class Pool:
+    """Grows to `capacity()` blocks of each size. A request beyond that is a counted miss."""
+
+    def __init__(self, memory: Memory, capacity: Callable[[], int]) -> None:
+        self._memory = memory
+        self._capacity = capacity
+        self._shelves: dict[int, _Shelf] = {}
+        self._lock = threading.Lock()
+        self._requests = self._allocations = self._misses = self._bytes = 0
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
+        dtype = np.dtype(dtype)
+        shape = tuple(map(int, shape))
+        if dtype.hasobject or min(shape, default=0) < 0:
+            raise ValueError(f"cannot pool a tensor of {dtype}{list(shape)}")
+        shelf, address = self._take(max(1, math.prod(shape) * dtype.itemsize))
+        interface = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (address, False)}
+        return Tensor(np.asarray(_Lease(shelf, interface)), memory=self._memory.name)
+
+    def _take(self, size: int) -> tuple[_Shelf, int]:
+        with self._lock:
+            self._requests += 1
+            shelf = self._shelves.pop(size, None) or _Shelf(self._memory)
+            self._shelves[size] = shelf  # the dict is now in order of last use
+            if len(self._shelves) > _SIZES_KEPT:
+                self._shelves.pop(next(iter(self._shelves))).close()
+            capacity = self._capacity()
+            while len(shelf.idle) > capacity:  # what misses added is not kept for ever
+                self._memory.free(shelf.idle.popleft())
+                shelf.blocks -= 1
+            if shelf.idle:
+                return shelf, shelf.idle.pop()  # the last returned is likeliest to be in cache
+            self._misses += shelf.blocks >= capacity
+            self._allocations += 1
+            shelf.blocks += 1
+            self._bytes = max(self._bytes, sum(n * s.blocks for n, s in self._shelves.items()))
+        return shelf, self._memory.allocate(size)
+
+    def close(self) -> None:
+        """Free the idle blocks now, and the others as they are let go."""
+        with self._lock:
+            for shelf in self._shelves.values():
+                shelf.close()
+            self._shelves.clear()
+        self._memory.collect()
+
+    def summary(self) -> PoolSummary:
+        name = self._memory.name
+        return PoolSummary(name, self._requests, self._allocations, self._misses, self._bytes)

@@ -1,0 +1,38 @@
+"""One picture of a stream."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+
+class Frame:
+    """A picture, upright and with square pixels, as a player shows it.
+
+    A decoder's subclass keeps its own planes and makes RGB only when `rgb()` is called.
+    """
+
+    width: int
+    height: int
+
+    def __init__(self, rgb: ArrayLike) -> None:
+        array = np.asarray(rgb)
+        if array.dtype != np.uint8 or array.shape[2:] != (3,) or not array.size:
+            got = f"{array.dtype}{list(array.shape)}"
+            raise ValueError(f"a frame is an RGB array, uint8[height, width, 3]; got {got}")
+        self._rgb = array.view()
+        self._rgb.flags.writeable = False
+        self.height, self.width = array.shape[:2]
+
+    def rgb(self) -> NDArray[np.uint8]:
+        """The pixels as a read-only array of [height, width, 3]."""
+        return self._rgb
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.rgb(), dtype=dtype, copy=copy)
+
+    def to_json(self) -> dict[str, int]:
+        return {"width": self.width, "height": self.height}
+
+    def __repr__(self) -> str:
+        return f"Frame({self.width}x{self.height})"

@@ -1,0 +1,116 @@
+"""What models find, as tables of parallel arrays."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flowlane.memory.tensor import read_only
+
+_DECIMALS = {"box": 2, "score": 4}
+
+
+class _Table:
+    """Read-only columns of one length, each an attribute."""
+
+    score: NDArray[np.float32]
+    class_id: NDArray[np.int64]
+    label: NDArray[np.str_]
+
+    def __init__(
+        self, score: ArrayLike, class_id: ArrayLike, label: ArrayLike | None, **more: Any
+    ) -> None:
+        class_id = np.asarray(class_id, np.int64)
+        columns = {"box": more.pop("box")} if "box" in more else {}
+        columns["score"] = np.asarray(score, np.float32)
+        columns["class_id"] = class_id
+        columns["label"] = np.asarray(class_id if label is None else label, np.str_)
+        columns |= {name: np.asarray(value) for name, value in more.items() if value is not None}
+        rows = {name: len(column) if column.ndim else None for name, column in columns.items()}
+        if len(set(rows.values())) > 1 or None in rows.values():
+            raise ValueError(f"each column needs one entry per row; their lengths are {rows}")
+        for name, column in columns.items():
+            if getattr(type(self), name, None) is not None:
+                raise ValueError(f"'{name}' cannot be the name of a column")
+            vars(self)[name] = read_only(column)
+
+    @property
+    def columns(self) -> Mapping[str, NDArray[Any]]:
+        return MappingProxyType(vars(self))
+
+    def replace(self, **columns: ArrayLike | None) -> Self:
+        """A copy with columns added or changed; None removes one."""
+        return type(self)(**{**vars(self), **columns})
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is read-only; use replace({name}=...)")
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def __getitem__(self, rows: Any) -> Self:
+        """The rows picked by a mask, indices, a slice or one index."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+
+    def __iter__(self) -> Iterator[SimpleNamespace]:
+        """Each row, with its columns as attributes of plain Python types."""
+        return (SimpleNamespace(**row) for row in _rows(vars(self)))
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self) or vars(self).keys() != vars(other).keys():
+            return False
+        return all(np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items())
+
+    def to_json(self) -> list[dict[str, Any]]:
+        columns = dict(vars(self))
+        for name in _DECIMALS.keys() & columns.keys():
+            columns[name] = columns[name].astype(np.float64).round(_DECIMALS[name])
+        return _rows(columns)
+
+    def __repr__(self) -> str:
+        shown = [f"{n} {s:.2f}" for n, s in zip(self.label[:5], self.score[:5], strict=True)]
+        more = [f"and {len(self) - 5} more"] if len(self) > 5 else []
+        return f"{type(self).__name__}({', '.join(shown + more)})"
+
+
+def _rows(columns: Mapping[str, NDArray[Any]]) -> list[dict[str, Any]]:
+    values = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in values]
+
+
+class Detections(_Table):
+    """Boxes (x1, y1, x2, y2 in the frame's pixels) with scores, classes and any more columns."""
+
+    box: NDArray[np.float32]
+    track_id: NDArray[np.int64] | None = None
+    mask: NDArray[Any] | None = None
+    keypoints: NDArray[Any] | None = None
+
+    def __init__(
+        self,
+        box: ArrayLike = (),
+        score: ArrayLike = (),
+        class_id: ArrayLike = (),
+        label: ArrayLike | None = None,
+        **columns: ArrayLike | None,
+    ) -> None:
+        boxes = np.asarray(box, np.float32)
+        if boxes.size and boxes.shape[1:] != (4,):
+            raise ValueError(f"box must have the shape [rows, 4]; got {list(boxes.shape)}")
+        super().__init__(score, class_id, label, box=boxes.reshape(-1, 4), **columns)
+
+
+class Classes(_Table):
+    """A whole picture's likeliest classes, the best first."""
+
+    def __init__(
+        self,
+        score: ArrayLike = (),
+        class_id: ArrayLike = (),
+        label: ArrayLike | None = None,
+        **columns: ArrayLike | None,
+    ) -> None:
+        super().__init__(score, class_id, label, **columns)

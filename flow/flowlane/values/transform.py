@@ -1,0 +1,22 @@
+"""How a model's input was made from a frame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Transform:
+    """`input = frame * scale + offset`, in pixels. Each pair is (x, y) or (width, height)."""
+
+    frame_size: tuple[int, int]
+    input_size: tuple[int, int]
+    scale: tuple[float, float]
+    offset: tuple[float, float]
+
+    def to_frame(self, boxes: ArrayLike) -> NDArray[np.float32]:
+        """Rows of x1, y1, x2, y2 in the input's pixels, as the frame's, clipped to the frame."""
+        moved = (np.asarray(boxes).reshape(-1, 4) - self.offset * 2) / (self.scale * 2)
+        clipped: NDArray[np.float32] = np.clip(moved, 0, self.frame_size * 2).astype(np.float32)
+        return clipped
