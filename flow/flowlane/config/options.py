@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from flowlane.config.convert import convert
+from flowlane.config.conversion import convert
 from flowlane.config.text import ConfigError, line_of, plain, refuse_unknown
 
 ANY_NAME = "**"  # stands for `**kwargs` among the options

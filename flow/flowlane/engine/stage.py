@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from flowlane.config.types import takes_absent
 from flowlane.engine.channel import Channel
 from flowlane.engine.packet import Job, Packet, Verdict
 from flowlane.errors import FlowlaneError, NodeError, describe
 from flowlane.evidence.reports import Event, FrameReport, StageTiming
-from flowlane.graph.types import takes_absent
 from flowlane.memory.pool import Heap, Memory, Pool
 from flowlane.memory.tensor import Tensor, read_only
 

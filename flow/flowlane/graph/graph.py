@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from flowlane.config.convert import Duration, convert
+from flowlane.config.conversion import Duration, convert
 from flowlane.config.text import plain
 from flowlane.engine.run import Run
 from flowlane.engine.supervisor import Supervisor

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from flowlane.config.convert import Location, convert
+from flowlane.config.conversion import Location, convert
 from flowlane.config.document import read_yaml
 from flowlane.config.plugins import find_plugin, plugin_names
 from flowlane.config.text import ConfigError, Section, Text, plain, refuse_unknown, unknown

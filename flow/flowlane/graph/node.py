@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any, TypeVar, get_args, overload
 
 from flowlane.config.options import Option, options_of, signature_of
 from flowlane.config.plugins import find_plugin
 from flowlane.config.text import ConfigError
+from flowlane.config.types import item_type
 from flowlane.engine.context import Context
 from flowlane.errors import GraphError
-from flowlane.graph.types import item_type
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -115,7 +116,9 @@ def inspect_node(target: Any) -> NodeInfo:
 
     unwrap = item_type if traits.get("batched") else lambda annotation: annotation
     output = unwrap(signature.return_annotation)
-    if traits.get("source"):
+    if signature.return_annotation is NoneType:
+        output = NoneType
+    elif traits.get("source"):
         output = next(iter(get_args(item_type(output))), Any)
     initial = list(signature_of(target).parameters.values()) if is_class else []
     return NodeInfo(

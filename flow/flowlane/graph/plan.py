@@ -7,11 +7,11 @@ from types import NoneType
 from typing import Any
 
 from flowlane.config.text import ConfigError, refuse_unknown, unknown
+from flowlane.config.types import may_fit, type_name
 from flowlane.errors import GraphError
 from flowlane.graph.spec import NodeSpec, Place
 from flowlane.graph.step import Step, check_node
 from flowlane.graph.stream import Stream
-from flowlane.graph.types import may_fit, type_name
 
 MAX_NODES = 256
 

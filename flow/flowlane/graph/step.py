@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from flowlane.config.convert import Duration, convert
+from flowlane.config.conversion import Duration, convert
 from flowlane.config.options import check_options
 from flowlane.config.plugins import find_plugin
 from flowlane.config.text import ConfigError

@@ -1,7 +1,7 @@
 """Comparing annotations across an edge. Only a certain mismatch is an error."""
 
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 
 def _members(annotation: Any) -> list[Any]:
@@ -44,7 +44,9 @@ def type_name(annotation: Any) -> str:
     names = []
     for member in _members(annotation):
         name = "None" if member is NoneType else getattr(member, "__name__", str(member))
-        if get_origin(member) in (list, set, dict):
+        if get_origin(member) is Literal:
+            name = " | ".join(map(str, get_args(member)))
+        elif get_origin(member) in (list, set, dict, tuple):
             name += f"[{', '.join(map(type_name, get_args(member)))}]"
         names.append(name)
     return " | ".join(names)

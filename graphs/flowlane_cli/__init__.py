@@ -1,0 +1,5 @@
+"""The `flowlane` command."""
+
+from flowlane_cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,3 @@
+from flowlane_cli import main
+
+main()

@@ -1,0 +1,84 @@
+"""What the subcommands share: graph arguments, exit codes and how errors are shown."""
+
+import json
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.text import Text as Styled
+
+import flowlane
+from flowlane import FlowlaneError, GraphError, NodeError
+from flowlane.config import Text
+
+GraphArgument = Annotated[
+    str, typer.Argument(metavar="GRAPH", help="A YAML file, or a bundled name such as detect.")
+]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", metavar="M", help="Short for --set model=M.")
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="PARAM=VALUE", help="Set a param. Lists take commas."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON on stdout.")]
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130
+
+
+def console(*, stderr: bool) -> Console:
+    """With markup off, so that names and labels stay text."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = 160  # a log file has no edge to fold at
+    return made
+
+
+def load_graph(graph: str, model: str | None, settings: list[str] | None) -> flowlane.Graph:
+    params: dict[str, Text] = {}
+    for setting in [*([] if model is None else [f"model={model}"]), *(settings or [])]:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise GraphError(f"--set takes PARAM=VALUE, not '{setting}'")
+        if name in params:
+            raise GraphError(f"the param '{name}' is set twice")
+        params[name] = Text(value)
+    return flowlane.load(graph, **params)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def print_error(error: FlowlaneError) -> None:
+    message = Styled.assemble(("error: ", "bold red"), visible(str(error)))
+    cause = error.__cause__
+    if isinstance(error, NodeError) and cause and not isinstance(cause, FlowlaneError):
+        engine = Path(flowlane.__file__).parent
+        steps = traceback.extract_tb(cause.__traceback__)
+        for step in [s for s in steps if not Path(s.filename).is_relative_to(engine)][:1]:
+            message.append(visible(f"\n  at {step.filename}:{step.lineno}: {step.line}"))
+    console(stderr=True).print(message, soft_wrap=True)
+
+
+def visible(text: str) -> str:
+    """With control characters spelled out, so that a file's name cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except FlowlaneError as error:
+        print_error(error)
+        raise typer.Exit(Exit.BAD_INPUT) from None

@@ -1,0 +1,156 @@
+"""`flowlane run`."""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowlane import (
+    Duration,
+    FlowlaneError,
+    Graph,
+    GraphError,
+    OutputError,
+    Run,
+    StreamError,
+    Summary,
+)
+from flowlane.config import ConfigError, Text, convert, plugin_names
+from flowlane_cli.common import (
+    Exit,
+    GraphArgument,
+    JsonOption,
+    ModelOption,
+    SetOption,
+    console,
+    load_graph,
+    print_error,
+    print_json,
+    refusing_bad_input,
+)
+from flowlane_graphs import SAMPLE_CLIP
+
+_GRACE = 1.0  # Ctrl-C should not wait for a slow model
+
+
+def run(
+    graph: GraphArgument,
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SOURCE]...", help="Videos. A bundled graph has a sample clip."),
+    ] = None,
+    model: ModelOption = None,
+    settings: SetOption = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run's folder; by default runs/<time>.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="Stop reading after this long.")
+    ] = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="The thread budget; by default all cores."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a graph, and write its results, evidence and summary."""
+    from flowlane_cli.display import log_warnings_to, print_summary
+
+    stderr = console(stderr=True)
+    log_warnings_to(stderr)
+    with refusing_bad_input():
+        seconds = _seconds(duration)
+        loaded = load_graph(graph, model, settings)
+        streams = sources or _usual_sources(graph, loaded)
+        folder = out or _new_folder()
+        job = loaded.run(*streams, out=folder, threads=threads, grace=_GRACE)
+
+    error, code = _follow(job, seconds)
+    stats = job.stats()
+    if stats.frames.read or not code:
+        if as_json:
+            print_json({**stats.to_dict(), "out": str(folder)})
+        else:
+            print_summary(stats, folder, console(stderr=False))
+    elif out is None:
+        _remove_if_empty(folder)
+    if error is not None:
+        print_error(error)
+    _exit(code)
+
+
+def _follow(job: Run, seconds: float | None) -> tuple[FlowlaneError | None, int]:
+    from flowlane_cli.display import showing_progress
+
+    signal.signal(signal.SIGTERM, lambda *_: job.close())
+    timer = threading.Timer(seconds or 0, job.close)
+    has_opened = False
+    try:
+        with showing_progress(job, console(stderr=True)), job:
+            has_opened = True
+            if seconds is not None:
+                timer.start()
+            job.wait()
+    except KeyboardInterrupt:
+        return None, Exit.INTERRUPTED
+    except FlowlaneError as error:
+        is_bad_input = not has_opened or _nothing_opened(error, job.stats())
+        return error, Exit.BAD_INPUT if is_bad_input else Exit.FAILED
+    finally:
+        timer.cancel()
+    return None, 0
+
+
+def _nothing_opened(error: FlowlaneError, stats: Summary) -> bool:
+    return isinstance(error, StreamError) and not stats.frames.read
+
+
+def _seconds(duration: str | None) -> float | None:
+    try:
+        return None if duration is None else float(convert(Text(duration), Duration))
+    except ConfigError as error:
+        raise GraphError(f"--duration: {error}") from None
+
+
+def _usual_sources(name: str, graph: Graph) -> list[str]:
+    if graph.streams:
+        return []
+    if name in plugin_names("graph") and not os.path.isfile(name):
+        return [str(SAMPLE_CLIP)]
+    raise GraphError(f"{name} lists no streams, so give a source: flowlane run {name} VIDEO")
+
+
+def _new_folder() -> Path:
+    """Made here and now, so that two runs started in one second get one each."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
+    try:
+        Path("runs").mkdir(exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                (folder := Path("runs", next(names))).mkdir()
+                return folder
+    except OSError as error:
+        raise OutputError(f"cannot make a folder in 'runs': {error.strerror}; use --out") from None
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+        folder.parent.rmdir()
+
+
+def _exit(code: int) -> None:
+    if any(thread.name.startswith("flowlane") for thread in threading.enumerate()):
+        # An abandoned thread is still in native code, and could crash the interpreter's teardown.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    raise typer.Exit(code)

@@ -1,0 +1,1 @@
+"""Running models: the `infer` node and its providers."""

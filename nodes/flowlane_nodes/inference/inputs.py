@@ -1,0 +1,66 @@
+"""Checking what reaches a model. Nothing is converted: a mismatch is an error."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from flowlane import ModelError, Tensor
+from flowlane.config import unknown
+from flowlane_nodes.inference.provider import Inputs
+from flowlane_nodes.models.model import Model
+from flowlane_nodes.models.onnx_header import TensorSpec
+
+_GUESSED_SIDE = 64
+
+
+class InputChecker:
+    def __init__(self, model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
+        self._model = model
+        self._specs = {spec.name: spec for spec in model.inputs}
+        for name in shapes.keys() - self._specs.keys():
+            raise ModelError(f"option 'shapes': {unknown('input', name, self._specs)}")
+        constants = model.known_layout.constants if model.known_layout else {}
+        self.guessed: list[str] = []
+        self.example: dict[str, Tensor] = {}
+        for name, spec in self._specs.items():
+            shape = tuple(shapes[name]) if name in shapes else self._usual_shape(spec, constants)
+            self.example[name] = Tensor(np.full(shape, constants.get(name, 0), spec.dtype))
+            self._check(spec, self.example[name])
+        self._constants = {n: t for n, t in self.example.items() if n in constants}
+
+    def _usual_shape(self, spec: TensorSpec, constants: Mapping[str, float]) -> tuple[int, ...]:
+        model, dims = self._model, list(spec.shape or ())
+        if dims and (model.batch != 1 or dims[0] is None):
+            dims[0] = 1
+        has_recipe = model.image_input and (model.known_layout or model.card.input.size)
+        if None in dims and has_recipe and spec is model.image_input:
+            return model.recipe().shape
+        if None in dims and has_recipe and spec.name in constants:
+            return (1, *model.recipe().size[::-1])
+        if None in dims or spec.shape is None:
+            self.guessed.append(spec.name)
+        return tuple(size or _GUESSED_SIDE for size in dims)
+
+    def check(self, given: Any) -> Inputs:
+        if not isinstance(given, Mapping):
+            free = [name for name in self._specs if name not in self._constants]
+            if len(free) != 1:
+                raise ModelError(f"{self._model.name} takes a dict with the inputs {free}")
+            given = {free[0]: given}
+        inputs = {**self._constants, **given}
+        if inputs.keys() != self._specs.keys():
+            raise ModelError(
+                f"{self._model.name} takes the inputs {list(self._specs)}, but got {list(given)}"
+            )
+        return {name: self._check(spec, inputs[name]) for name, spec in self._specs.items()}
+
+    def _check(self, spec: TensorSpec, value: Any) -> Tensor:
+        if not isinstance(value, Tensor | np.ndarray):
+            raise ModelError(f"{self._model.name} takes {spec}, but got a {type(value).__name__}")
+        is_row = self._model.batch != 1 and value.shape[:1] == (1,)
+        shape = (spec.dim(0) or 1, *value.shape[1:]) if is_row else value.shape
+        if value.dtype != spec.dtype or not spec.allows(shape):
+            got = f"{value.dtype}{list(value.shape)}"
+            raise ModelError(f"{self._model.name} takes {spec}, but got {got}")
+        return value if isinstance(value, Tensor) else Tensor(value)

@@ -1,0 +1,76 @@
+"""A model card: what an ONNX file does not say about itself."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field, structs
+
+from flowlane import Location, ModelError
+from flowlane.config import ConfigError, convert, read_yaml
+from flowlane_nodes.models import recipe
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
+Activation = Literal["softmax", "sigmoid", "none"]
+
+FORMAT_VERSION = 1
+
+
+class ProviderChoice(Struct, frozen=True):
+    use: str
+    options: dict[str, Any] = field(name="with", default_factory=dict)
+
+
+Providers = Annotated[list[str | ProviderChoice], Meta(min_length=1)]
+
+
+class Weights(Struct, frozen=True):
+    """A file that the ONNX graph refers to as external data."""
+
+    source: Location
+    sha256: Sha256 | None = None
+
+
+class Input(Struct, frozen=True):
+    size: recipe.Size | None = None
+    resize: recipe.Resize | None = None
+    align: recipe.Align | None = None
+    pad: recipe.Pad | None = None
+    crop_fraction: recipe.Fraction | None = None
+    color: recipe.Color | None = None
+    divide: recipe.Positive | None = None
+    mean: recipe.Mean | None = None
+    std: recipe.Std | None = None
+    axes: recipe.Axes | None = None
+    dtype: recipe.DType | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in structs.asdict(self).items() if value is not None}
+
+
+class Card(Struct, frozen=True):
+    source: Location
+    version: int = FORMAT_VERSION
+    sha256: Sha256 | None = None
+    weights: Weights | None = None
+    input: Input = Input()
+    layout: str | None = None
+    labels: Location | list[str] | dict[int, str] | None = None
+    activation: Activation | None = None
+    score: Share | None = None
+    iou: Share | None = None
+    providers: Providers | None = None
+
+
+def read_card(path: Path) -> Card:
+    try:
+        document = read_yaml(path)
+        if isinstance(document, dict) and "version" in document:
+            version = convert(document["version"], str)
+            if version != str(FORMAT_VERSION):
+                problem = f"this Flowlane reads cards of version {FORMAT_VERSION}, not {version}"
+                raise ConfigError(problem, document["version"].line)
+        card: Card = convert(document, Card)
+    except ConfigError as error:
+        raise ModelError(error.at(path)) from None
+    return card

@@ -1,0 +1,161 @@
+"""A model: its file, its card, and what follows from the two."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from flowlane import ModelError
+from flowlane.config import find_plugin, plugin_names, unknown
+from flowlane_nodes.layouts import LAYOUTS, Layout
+from flowlane_nodes.models.card import Card, read_card
+from flowlane_nodes.models.files import digest, fetch, header_of
+from flowlane_nodes.models.labels import metadata_labels, read_labels
+from flowlane_nodes.models.onnx_header import Header, TensorSpec
+from flowlane_nodes.models.recipe import Recipe, fixed_size, image_axes, make_recipe
+
+# The shapes that these give, or the work that they do, depend on the input's values.
+_DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop", "Scan"}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    path: Path
+    header: Header
+    card: Card
+
+    @property
+    def inputs(self) -> Sequence[TensorSpec]:
+        return self.header.inputs
+
+    @property
+    def outputs(self) -> Sequence[TensorSpec]:
+        return self.header.outputs
+
+    @cached_property
+    def weights(self) -> Path | None:
+        """The card's external weights, downloaded and verified on first use."""
+        weights = self.card.weights
+        return None if weights is None else fetch(weights.source, weights.sha256)
+
+    @property
+    def is_data_dependent(self) -> bool:
+        return bool(self.header.operators & _DATA_DEPENDENT)
+
+    @cached_property
+    def batch(self) -> int | None:
+        """The frames that one run takes: None for any number, 1 if it has no row per frame."""
+        sizes = {spec.dim(0) if spec.rank > 0 else 1 for spec in self.inputs}
+        size = sizes.pop() if len(sizes) == 1 else 1
+        if any(spec.rank < 1 or spec.dim(0) not in (size, None) for spec in self.outputs):
+            return 1
+        return 1 if size is None and self.is_data_dependent else size
+
+    @cached_property
+    def image_input(self) -> TensorSpec | None:
+        return next((spec for spec in self.inputs if image_axes(spec)), None)
+
+    @cached_property
+    def known_layout(self) -> Layout | None:
+        if self.card.layout is None:
+            size = self._size()
+            fitting = [x for x in LAYOUTS.values() if x.classes(self.header, size) is not None]
+            found = [layout for layout in fitting if layout.identifies(self.header)]
+            return found[0] if len(found) == 1 and self.image_input else None
+        if self.card.layout not in LAYOUTS:
+            raise ModelError(f"{self.name}: {unknown('layout', self.card.layout, LAYOUTS)}")
+        layout = LAYOUTS[self.card.layout]
+        if layout.classes(self.header, self._size()) is None:
+            raise ModelError(
+                f"{self.name}: the layout '{layout.name}' reads {layout.reads},"
+                f" but the model {self._shapes()}"
+            )
+        return layout
+
+    @property
+    def layout(self) -> Layout:
+        if self.known_layout is None:
+            raise self._unrecognised()
+        return self.known_layout
+
+    @cached_property
+    def labels(self) -> Sequence[str] | None:
+        count = self.layout.classes(self.header, self._size())
+        if self.card.labels is not None:
+            labels = read_labels(self.card.labels)
+        else:
+            labels = metadata_labels(self.header.metadata) or []
+        if self.card.labels is None and not labels:
+            usual = self.layout.labels
+            return usual if usual and len(usual) == count else None
+        if count and len(labels) != count:
+            raise ModelError(f"{self.name} has {count} classes, but {len(labels)} labels")
+        return labels
+
+    def recipe(self, given: Mapping[str, Any] | None = None) -> Recipe:
+        """The input recipe, with `given` over the card's settings."""
+        if self.image_input is None:
+            raise ModelError(f"{self.name} takes no image: it {self._shapes()}")
+        settings = {**self.card.input.given(), **(given or {})}
+        # With settings of their own, users may run a model whose layout is not known.
+        layout = self.known_layout if settings else self.layout
+        usual = dict(layout.recipe(self.header)) if layout else {}
+        usual |= {"size": size} if (size := self._size()) else {}
+        try:
+            return make_recipe(usual, settings, self.image_input)
+        except ModelError as error:
+            raise ModelError(f"{self.name}: {error}") from None
+
+    def provenance(self) -> dict[str, Any]:
+        facts = {"name": self.name, "sha256": digest(self.path)}
+        facts |= {"weights_sha256": digest(self.weights)} if self.weights else {}
+        return facts | ({"layout": self.known_layout.name} if self.known_layout else {})
+
+    def _size(self) -> tuple[int, int] | None:
+        if self.image_input and (size := fixed_size(self.image_input)):
+            return size
+        if (given := self.card.input.size) is not None:
+            return (given, given) if isinstance(given, int) else given
+        sides = re.findall(r"[1-9][0-9]{0,3}", self.header.metadata.get("imgsz", ""))
+        return (int(sides[-1]), int(sides[0])) if sides else None
+
+    def _shapes(self) -> str:
+        inputs, outputs = ("; ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"takes {inputs} and gives {outputs}"
+
+    def _unrecognised(self) -> ModelError:
+        layouts = "".join(f"  {name:<15} {layout.reads}\n" for name, layout in LAYOUTS.items())
+        width, height = self._size() or (640, 640)
+        source = self.path.name.replace("'", "''")
+        return ModelError(
+            f"cannot tell the layout of '{self.name}', which {self._shapes()}.\n"
+            f"The layouts are:\n{layouts}"
+            "If it is one of these, save this card beside it and give the card as the model:\n"
+            f"  source: '{source}'\n"
+            f"  layout: {' | '.join(LAYOUTS)}\n"
+            f"  input: {{size: [{width}, {height}], resize: letterbox, color: rgb, divide: 255}}\n"
+            "  labels: [first, second]\n"
+            "If not, leave `layout` out, and decode its outputs in a node of your own."
+        )
+
+
+def load_model(location: str) -> Model:
+    """A bundled name, an ONNX file or a card, on disk or at `hf://org/repo/file`."""
+    path = Path(location).expanduser()
+    if location in plugin_names("model") and not path.is_file():
+        path = Path(find_plugin("model", location))
+    elif "://" in location:
+        path = fetch(location)
+    elif not (path.suffix or path.exists() or len(path.parts) > 1):
+        raise ModelError(unknown("model", location, plugin_names("model")))
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return Model(location, path, header_of(path), Card(location))
+    card = read_card(path)
+    try:
+        file = fetch(card.source, card.sha256)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    return Model(location, file, header_of(file), card)

@@ -1,0 +1,138 @@
+"""An ONNX file's inputs, outputs, metadata and operators, read without loading the model.
+
+Checking a graph needs these at once and with no runtime. The `onnx` package would read every
+weight, and cost more time and memory than the rest of a small model's start-up.
+"""
+
+import mmap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flowlane import ModelError
+
+_DTYPES = {
+    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32",
+    7: "int64", 9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64",
+}  # fmt: skip
+
+# Field numbers of onnx.proto.
+_MODEL_GRAPH, _MODEL_OPSET, _MODEL_METADATA = 7, 8, 14
+_GRAPH_NODE, _GRAPH_WEIGHT, _GRAPH_INPUT, _GRAPH_OUTPUT = 1, 5, 11, 12
+_NODE_OPERATOR, _WEIGHT_NAME = 4, 8
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A model's input or output. A dimension is None where the model leaves it open."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None  # None if not even the rank is declared
+
+    @property
+    def rank(self) -> int:
+        return -1 if self.shape is None else len(self.shape)
+
+    def dim(self, axis: int) -> int | None:
+        return self.shape[axis] if self.shape else None
+
+    def allows(self, shape: tuple[int, ...]) -> bool:
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(mine in (None, given) for mine, given in zip(self.shape, shape, strict=True))
+        )
+
+    def __str__(self) -> str:
+        dims = ["..."] if self.shape is None else ["?" if d is None else str(d) for d in self.shape]
+        return f"{self.name}: {self.dtype}[{', '.join(dims)}]"
+
+
+@dataclass(frozen=True)
+class Header:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    metadata: Mapping[str, str]
+    operators: frozenset[str]
+
+
+def read_header(path: Path) -> Header:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            return _model(_Message(data, 0, len(data)))
+        except EOFError:
+            problem = "is cut off; download or export it again"
+            if data[0] != 0x08:  # every exporter writes the IR version first
+                problem = "is not an ONNX model"
+        except ValueError:
+            problem = "is not an ONNX model, or is damaged"
+    raise ModelError(f"'{path}' {problem}")
+
+
+class _Message:
+    """A span of protobuf's wire format."""
+
+    def __init__(self, data: mmap.mmap, start: int, end: int) -> None:
+        self._data, self._start, self._end = data, start, end
+
+    def fields(self) -> Iterator[tuple[int, "int | _Message"]]:
+        at = self._start
+        while at < self._end:
+            key, at = self._varint(at)
+            number, kind = key >> 3, key & 7
+            if number == 0 or kind not in (0, 1, 2, 5):
+                raise ValueError
+            if kind in (1, 5):  # fixed-width numbers, none of which is needed
+                at += 8 if kind == 1 else 4
+                continue
+            value, at = self._varint(at)
+            if kind == 2 and at + value > self._end:
+                raise EOFError
+            yield number, value if kind == 0 else _Message(self._data, at, at + value)
+            at += value if kind == 2 else 0
+
+    def _varint(self, at: int) -> tuple[int, int]:
+        value = 0
+        for index, byte in enumerate(self._data[at : min(at + 10, self._end)]):
+            value |= (byte & 0x7F) << 7 * index
+            if byte < 0x80:
+                return value, at + index + 1
+        raise EOFError
+
+    def all(self, number: int) -> list["_Message"]:
+        return [v for n, v in self.fields() if n == number and isinstance(v, _Message)]
+
+    def child(self, number: int) -> "_Message":
+        return next(iter(self.all(number)), _Message(self._data, 0, 0))
+
+    def number(self, number: int) -> int:
+        return next((v for n, v in self.fields() if n == number and isinstance(v, int)), 0)
+
+    def text(self, number: int) -> str:
+        found = self.child(number)
+        return self._data[found._start : found._end].decode(errors="replace")
+
+
+def _model(model: _Message) -> Header:
+    graph = model.child(_MODEL_GRAPH)
+    if not (model.all(_MODEL_OPSET) and graph.all(_GRAPH_OUTPUT)):
+        raise ValueError
+    weights = {weight.text(_WEIGHT_NAME) for weight in graph.all(_GRAPH_WEIGHT)}
+    return Header(  # older exporters list the weights among the inputs
+        inputs=tuple(_spec(i) for i in graph.all(_GRAPH_INPUT) if i.text(1) not in weights),
+        outputs=tuple(map(_spec, graph.all(_GRAPH_OUTPUT))),
+        metadata={entry.text(1): entry.text(2) for entry in model.all(_MODEL_METADATA)},
+        operators=frozenset(node.text(_NODE_OPERATOR) for node in graph.all(_GRAPH_NODE)),
+    )
+
+
+def _spec(value: _Message) -> TensorSpec:
+    name, tensor = value.text(1), value.child(2).child(1)
+    if tensor.number(1) not in _DTYPES:
+        raise ModelError(f"the model's '{name}' is not a tensor of a NumPy number type")
+    sizes = (dimension.number(1) for dimension in tensor.child(2).all(1))
+    shape = tuple(size if 0 < size < 2**63 else None for size in sizes)
+    return TensorSpec(name, np.dtype(_DTYPES[tensor.number(1)]), shape if tensor.all(2) else None)

@@ -1,0 +1,91 @@
+"""How a frame becomes a model's input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from flowlane import ModelError
+from flowlane_nodes.models.onnx_header import TensorSpec
+
+Side = Annotated[int, Meta(ge=1, le=16384)]
+Size = Side | tuple[Side, Side]
+Resize = Literal["letterbox", "stretch", "crop"]
+Align = Literal["center", "top-left"]
+Pad = Annotated[int, Meta(ge=0, le=255)]
+Fraction = Annotated[float, Meta(ge=0.1, le=1)]
+Color = Literal["rgb", "bgr", "gray"]
+Positive = Annotated[float, Meta(gt=0)]
+Mean = float | tuple[float, float, float]
+Std = Positive | tuple[Positive, Positive, Positive]
+Axes = Literal["nchw", "nhwc"]
+DType = Literal["float32", "float16", "uint8"]
+
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+_UNCHANGED = {"divide": 1, "mean": 0, "std": 1}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each value is `(pixel / divide - mean) / std`. `size` is width, height."""
+
+    size: tuple[int, int]
+    resize: Resize = "letterbox"
+    align: Align = "center"
+    pad: int = 114
+    crop_fraction: float = 1.0
+    color: Color = "rgb"
+    divide: float = 255
+    mean: Mean = 0
+    std: Std = 1
+    axes: Axes = "nchw"
+    dtype: DType = "float32"
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        (width, height), channels = self.size, 1 if self.color == "gray" else 3
+        return (1, channels, height, width) if self.axes == "nchw" else (1, height, width, channels)
+
+
+def image_axes(spec: TensorSpec) -> Axes | None:
+    """None if the input is not an image."""
+    if spec.rank != 4:
+        return None
+    return "nchw" if spec.dim(1) in (1, 3) else "nhwc" if spec.dim(3) in (1, 3) else None
+
+
+def fixed_size(spec: TensorSpec) -> tuple[int, int] | None:
+    first = 2 if image_axes(spec) == "nchw" else 1
+    width, height = spec.dim(first + 1), spec.dim(first)
+    return (width, height) if width and height else None
+
+
+def make_recipe(
+    usual: Mapping[str, Any], given: Mapping[str, Any], spec: TensorSpec | None
+) -> Recipe:
+    """What was `given`, over what the model's input dictates, over what is `usual` for it."""
+    settings = dict(usual)
+    if spec is not None:
+        settings |= {"axes": image_axes(spec), "dtype": spec.dtype.name}
+        settings |= {"size": size} if (size := fixed_size(spec)) else {}
+        if spec.dim(1 if settings["axes"] == "nchw" else 3) == 1:
+            settings |= {"color": "gray", "mean": 0, "std": 1}
+    if given.get("dtype", settings.get("dtype")) == "uint8":
+        if any(given.get(key, value) != value for key, value in _UNCHANGED.items()):
+            raise ModelError("uint8 pixels cannot be normalised; remove divide, mean and std")
+        settings |= _UNCHANGED
+    settings |= given
+    if "size" not in settings:
+        raise ModelError("the input size is not known; give `size: [width, height]`")
+    size = settings.pop("size")
+    recipe = Recipe((size, size) if isinstance(size, int) else size, **settings)
+    if recipe.color == "gray" and tuple in (type(recipe.mean), type(recipe.std)):
+        raise ModelError("a gray input takes one mean and one std, not three")
+    if spec is not None:
+        fits = spec.allows((spec.dim(0) or 1, *recipe.shape[1:])) and spec.dtype == recipe.dtype
+        if not fits or recipe.dtype not in ("float32", "float16", "uint8"):
+            made = f"{recipe.dtype}{list(recipe.shape)}"
+            raise ModelError(f"the model takes {spec}, but the input settings make {made}")
+    return recipe

@@ -1,0 +1,1 @@
+"""From frames to tensors, from tensors to predictions, and back onto frames."""
