@@ -43,7 +43,9 @@ def _member_fits(given: Any, wanted: Any) -> bool:
 def type_name(annotation: Any) -> str:
     names = []
     for member in _members(annotation):
-        name = "None" if member is NoneType else getattr(member, "__name__", str(member))
+        name = {NoneType: "None", ...: "..."}.get(member) or getattr(
+            member, "__name__", str(member)
+        )
         if get_origin(member) is Literal:
             name = " | ".join(map(str, get_args(member)))
         elif get_origin(member) in (list, set, dict, tuple):

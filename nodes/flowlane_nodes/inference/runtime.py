@@ -49,10 +49,9 @@ def create_session(model: Model, provider: str, settings: dict[str, str], thread
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    weights = None
     if model.weights is not None:  # it refuses external data outside the model's own folder
         with model.weights.open("rb") as file:
-            weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         options.add_external_initializers_from_files_in_memory(
             [model.weights.name], [weights], [len(weights)]
         )
@@ -64,7 +63,6 @@ def create_session(model: Model, provider: str, settings: dict[str, str], thread
         if type(error).__name__ in _BAD_MODEL:
             raise ModelError(f"ONNX Runtime cannot load {model.name}: {error}") from None
         raise
-    session.flowlane_weights = weights  # it goes on reading them, though it says that it copies
     if session.get_providers()[0] != provider:
         raise ProviderError(f"ONNX Runtime could not load {provider}, or the libraries it needs")
     return session

@@ -14,7 +14,7 @@ from flowlane_nodes.models.card import Card, read_card
 from flowlane_nodes.models.files import digest, fetch, header_of
 from flowlane_nodes.models.labels import metadata_labels, read_labels
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
-from flowlane_nodes.models.recipe import Recipe, fixed_size, image_axes, make_recipe
+from flowlane_nodes.models.recipe import Recipe, as_pair, fixed_size, image_axes, make_recipe
 
 # The shapes that these give, or the work that they do, depend on the input's values.
 _DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop", "Scan"}
@@ -118,7 +118,7 @@ class Model:
         if self.image_input and (size := fixed_size(self.image_input)):
             return size
         if (given := self.card.input.size) is not None:
-            return (given, given) if isinstance(given, int) else given
+            return as_pair(given)
         sides = re.findall(r"[1-9][0-9]{0,3}", self.header.metadata.get("imgsz", ""))
         return (int(sides[-1]), int(sides[0])) if sides else None
 

@@ -10,15 +10,16 @@ from flowlane import ModelError
 from flowlane_nodes.models.onnx_header import TensorSpec
 
 Side = Annotated[int, Meta(ge=1, le=16384)]
-Size = Side | tuple[Side, Side]
+# Not tuple[Side, Side]: msgspec 0.23 crashes on a union of a fixed tuple and a bounded number.
+Size = Side | Annotated[tuple[Side, ...], Meta(min_length=2, max_length=2)]
 Resize = Literal["letterbox", "stretch", "crop"]
 Align = Literal["center", "top-left"]
 Pad = Annotated[int, Meta(ge=0, le=255)]
 Fraction = Annotated[float, Meta(ge=0.1, le=1)]
 Color = Literal["rgb", "bgr", "gray"]
 Positive = Annotated[float, Meta(gt=0)]
-Mean = float | tuple[float, float, float]
-Std = Positive | tuple[Positive, Positive, Positive]
+Mean = float | Annotated[tuple[float, ...], Meta(min_length=3, max_length=3)]
+Std = Positive | Annotated[tuple[Positive, ...], Meta(min_length=3, max_length=3)]
 Axes = Literal["nchw", "nhwc"]
 DType = Literal["float32", "float16", "uint8"]
 
@@ -47,6 +48,10 @@ class Recipe:
     def shape(self) -> tuple[int, int, int, int]:
         (width, height), channels = self.size, 1 if self.color == "gray" else 3
         return (1, channels, height, width) if self.axes == "nchw" else (1, height, width, channels)
+
+
+def as_pair(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def image_axes(spec: TensorSpec) -> Axes | None:
@@ -79,8 +84,7 @@ def make_recipe(
     settings |= given
     if "size" not in settings:
         raise ModelError("the input size is not known; give `size: [width, height]`")
-    size = settings.pop("size")
-    recipe = Recipe((size, size) if isinstance(size, int) else size, **settings)
+    recipe = Recipe(as_pair(settings.pop("size")), **settings)
     if recipe.color == "gray" and tuple in (type(recipe.mean), type(recipe.std)):
         raise ModelError("a gray input takes one mean and one std, not three")
     if spec is not None:
