@@ -1,0 +1,35 @@
+"""Interleaved rounds, so that a noisy machine weighs on every contender alike."""
+
+import argparse
+import statistics
+from collections.abc import Callable, Mapping
+
+
+def arguments(description: str | None, *, detector: bool, rounds: int = 5) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    if detector:
+        parser.add_argument("model", help="YOLOX-nano as ONNX, 416x416")
+        parser.add_argument("video")
+    parser.add_argument("--rounds", type=int, default=rounds)
+    return parser.parse_args()
+
+
+def interleave(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    figures: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            figures[name].append(contenders[name]())
+    return figures
+
+
+def spread(values: list[float], digits: int = 1) -> str:
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def report(figures: Mapping[str, list[float]], unit: str, over: str, under: str) -> None:
+    """Medians with their range, and the ratio within each round."""
+    for name, values in figures.items():
+        print(f"{name:<28}{spread(values)} {unit}")
+    ratios = [a / b for a, b in zip(figures[over], figures[under], strict=True)]
+    print(f"{'ratio':<28}{spread(ratios, 2)}")
