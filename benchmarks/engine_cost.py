@@ -11,7 +11,7 @@ from benchmarks.common import arguments, interleave, report
 
 STAGES = 5
 ITEMS = 5000
-CAPACITY = 8  # for each of anyio's streams; Flowlane has seven credits for the whole chain
+CAPACITY = 8  # for each of anyio's streams
 
 
 def step(item: int) -> int:

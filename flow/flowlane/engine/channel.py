@@ -44,9 +44,11 @@ class Channel(Generic[T]):
     def take(self, most: int) -> list[T]:
         """Up to `most` items that are waiting now."""
         items: list[T] = []
-        with suppress(IndexError):
-            while len(items) < most and self._items:
+        try:
+            while self._items and len(items) < most:
                 items.append(self._items.popleft())
+        except IndexError:  # another getter was quicker
+            pass
         return items
 
     def get(self, deadline: float | None = None) -> T:

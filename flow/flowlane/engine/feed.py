@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from flowlane.engine.channel import Channel
+from flowlane.engine.credits import Credits
 from flowlane.engine.packet import Packet, Verdict
 from flowlane.engine.stage import OrderedStage
 from flowlane.engine.state import State
@@ -23,7 +23,7 @@ class Feed:
         assert stream.name is not None
         self.stream, self.name, self.options, self.is_only = stream, stream.name, options, is_only
         self.account = state.ledger.streams[self.name] = Account()
-        self.credits: Channel[None] = Channel()
+        self.credits = Credits()
         self.error: BaseException | None = None
         self.is_settled = False  # no more frames, and none in flight
         self.has_ended = False  # and its per-stream nodes are closed
@@ -40,8 +40,7 @@ class Feed:
     def start(self) -> None:
         self.account.state, self.account.started = "running", time.perf_counter()
         self._ledger.run.started = self._ledger.run.started or self.account.started
-        for _ in range(self._state.in_flight()):
-            self.credits.put(None)
+        self.credits.issue(self._state.in_flight(), may_grow=not self._state.has_fixed_credits)
 
     def enter(self, packet: Packet) -> bool:
         """Count a frame as read. False if the stream was ended without waiting for its reader."""
@@ -123,6 +122,7 @@ class Feed:
         while flying and flying[0].branches <= 0:
             report = self._report(flying.popleft())
             self._ledger.settle(self.account, report)
+            self.credits.latest = report.stages
             self._state.publish((report, self))
         if not (self._reading or flying or self.is_settled):
             self.is_settled = True

@@ -78,7 +78,7 @@ class Lane:
     ) -> None:
         now = perf_counter()
         start_ms, work_ms = milliseconds(start - self._origin), milliseconds(now - start)
-        cpu_ms = None if cpu is None else milliseconds(cpu)
+        cpu_ms = None if cpu is None else min(milliseconds(cpu), work_ms)
         may_fail = raised or self._info.batched
         for job, value in zip(jobs, values):  # noqa: B905  checked already, and this is hot
             wait_ms = milliseconds(start - job[2])
@@ -105,7 +105,11 @@ class ThreadLane(Lane):
             if not self._info.per_stream:
                 self._instance(None)
             self._mark_open()
+            self._cpu_read = thread_time()
+            is_plain = not (self._info.batched or self._info.per_stream or self._info.observer)
             with suppress(Closed):
+                while is_plain:
+                    self._work_on_one(self._channel.get())
                 while True:
                     self._serve(self._gather())
         for feed in list(self._instances):
@@ -116,7 +120,7 @@ class ThreadLane(Lane):
             return [self._channel.get()]
         self._turn.get()
         try:
-            jobs = [self._channel.get()]
+            jobs = [self._channel.get(), *self._channel.take(self._batch.size - 1)]
             with suppress(Closed, TimeoutError):
                 while len(jobs) < self._batch.size:
                     jobs.append(self._channel.get(jobs[0][2] + self._batch.wait))
@@ -139,14 +143,46 @@ class ThreadLane(Lane):
         jobs = list(filter(self.stage.still_wanted, jobs))
         if not jobs:
             return
-        start, cpu = perf_counter(), thread_time()
+        start = perf_counter()
         try:
             instance = self._instances.get(feed) or self._instance(feed)
             values = self._values(self._call(instance, jobs, feed), len(jobs))
         except BaseException as error:
-            self._deliver(jobs, [error] * len(jobs), True, start, thread_time() - cpu)
+            self._deliver(jobs, [error] * len(jobs), True, start, self._cpu_used())
         else:
-            self._deliver(jobs, values, False, start, thread_time() - cpu)
+            self._deliver(jobs, values, False, start, self._cpu_used())
+
+    def _work_on_one(self, job: Job) -> None:
+        """`_work` for the commonest kind of node, flattened: this is most of the engine's cost."""
+        packet, inputs, ready = job
+        stage, instance = self.stage, self._instances[None]
+        if packet.verdict is not None:
+            stage.outlet.send(packet, None, ready)
+            return
+        start = perf_counter()
+        try:
+            if self._info.call_context is None:
+                value = instance.call(*inputs)
+            else:
+                value = self._call(instance, [job], None)
+        except BaseException as error:
+            self._deliver([job], [error], True, start, self._cpu_used())
+            return
+        now = perf_counter()
+        work, cpu = now - start, self._cpu_used()
+        packet.timings[stage.name] = StageTiming(
+            milliseconds(start - self._origin),
+            milliseconds(start - ready),
+            milliseconds(work),
+            milliseconds(cpu if cpu < work else work),
+            self.index,
+        )
+        stage.outlet.send(packet, value, now)
+
+    def _cpu_used(self) -> float:
+        """Since the last call, as a lane uses next to none in between, and the clock is slow."""
+        before, self._cpu_read = self._cpu_read, thread_time()
+        return self._cpu_read - before
 
     def _instance(self, feed: "Feed | None") -> Instance:
         instance = self._new_instance(feed)

@@ -1,14 +1,13 @@
 """A stream's own thread: it reads a frame, waits for a credit, and sends it into the graph."""
 
 from collections.abc import AsyncIterable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
 
 from flowlane.engine.bridge import Bridge
-from flowlane.engine.channel import Closed
 from flowlane.engine.context import Context
 from flowlane.engine.feed import Feed
 from flowlane.engine.host import ThreadWorker, Worker
@@ -25,6 +24,7 @@ class Reader:
         self.feed, self._state = feed, state
         self._stopped = False
         self._count = 0
+        self._cpu_read = 0.0
         self._bridge: Bridge | None = None
         self._source: Iterable[Any] = feed.stream.source
         if isinstance(self._source, AsyncIterable):
@@ -71,20 +71,19 @@ class Reader:
         return items
 
     def _read_one(self, items: Iterator[Any]) -> bool:
-        start, cpu = perf_counter(), thread_time()
+        start = perf_counter()
         try:
             yielded = next(items)
         except StopIteration:
             return False
-        work, cpu = perf_counter() - start, thread_time() - cpu
+        work = perf_counter() - start
         item, packet = self._pack(yielded, start)
         if not self.feed.enter(packet):
             return False
-        with suppress(Closed):
-            self.feed.credits.get()
+        self.feed.credits.take()
         now = perf_counter()
         packet.arrived = now - work  # a file's latency leaves out its wait for a credit
-        self._send(item, packet, work, cpu, now)
+        self._send(item, packet, work, now)
         return True
 
     def _pack(self, yielded: Any, arrived: float) -> tuple[Any, Packet]:
@@ -103,8 +102,10 @@ class Reader:
             packet.kept = item
         return item, packet
 
-    def _send(self, item: Any, packet: Packet, work: float, cpu: float, now: float) -> None:
+    def _send(self, item: Any, packet: Packet, work: float, now: float) -> None:
         if self._state.source is not None:
+            before, self._cpu_read = self._cpu_read, thread_time()
+            cpu = min(self._cpu_read - before, work)
             start_ms = milliseconds(packet.arrived - self._state.ledger.origin)
             timing = StageTiming(start_ms, 0.0, milliseconds(work), milliseconds(cpu))
             packet.timings[self._state.source.name] = timing

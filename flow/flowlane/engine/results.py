@@ -22,7 +22,7 @@ class Results:
         if feed is None or not isinstance(report, FrameReport):
             return
         if report.result is None:
-            feed.credits.put(None)
+            feed.credits.give_back()
         else:
             self._channel.put((report.result, feed))
 
@@ -34,7 +34,7 @@ class Results:
 
     @staticmethod
     def _hand_over(result: Result, feed: "Feed") -> Result:
-        feed.credits.put(None)
+        feed.credits.give_back()
         return result
 
     def close(self) -> None:

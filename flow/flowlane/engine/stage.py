@@ -58,6 +58,7 @@ class Stage:
         self._lanes_fixed = step.lanes is not None or step.info.per_stream or step.info.observer
         self._arity = len(step.spec.inputs) or 1
         self._needed = [i for i in range(self._arity) if not takes_absent(step.info.input_type(i))]
+        self._is_simple = self._arity == 1 and not step.info.per_stream
         self._pools: dict[str, Pool] = {}
         self._lock = threading.Lock()
 
@@ -93,8 +94,8 @@ class Stage:
         return {f"{self.name}:{kind}" if index else self.name: p for index, (kind, p) in found}
 
     def offer(self, packet: Packet, slot: int, value: Any, now: float) -> None:
-        if self._arity == 1:
-            self._enqueue((packet, (value,), now))
+        if self._is_simple and value is not None and packet.verdict is None:
+            self.channels[0].put((packet, (value,), now))
             return
         with self._lock:
             inputs = packet.joins.setdefault(self.name, {})

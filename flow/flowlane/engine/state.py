@@ -71,6 +71,7 @@ class State:
         self.phase: RunState = "running"
         self.open_streams = 0
         self.most_open_streams = 1
+        self.has_fixed_credits = in_flight is not None
         self._graph, self._in_flight = graph, in_flight
         self._started = datetime.now(UTC)
 

@@ -26,7 +26,8 @@ class Histogram:
         if not values.size:
             return
         indices = np.rint(np.log(np.maximum(values, _SMALLEST)) / _LOG_WIDTH).astype(np.int64)
-        self._buckets.update(indices.tolist())
+        buckets, counts = np.unique(indices, return_counts=True)
+        self._buckets.update(dict(zip(buckets.tolist(), counts.tolist(), strict=True)))
         self._min = min(self._min, float(values.min()))
         self._max = max(self._max, float(values.max()))
         # Merging deviations, not raw squares, keeps precision over billions of samples.

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import floor
 from types import MappingProxyType
 from typing import Any
 
@@ -113,4 +114,4 @@ class Ledger:
 
 def milliseconds(seconds: float) -> float:
     """To the microsecond, so that it prints short. `round` costs three times as much."""
-    return int(seconds * 1e6) / 1000
+    return floor(seconds * 1e6) / 1000

@@ -2,11 +2,13 @@
 
 from collections import Counter
 
+import numpy as np
+
 from flowlane.evidence.histogram import Histogram
 from flowlane.evidence.reports import FrameReport, StageTiming
 from flowlane.evidence.summary import Distribution, FrameCounts, StageSummary
 
-_FOLD_EVERY = 512
+_FOLD_EVERY = 1024
 
 
 def rate(frames: int, seconds: float) -> float:
@@ -69,13 +71,17 @@ class StageTally:
 
     def _fold(self) -> None:
         timings, self._unfolded = self._unfolded, []
-        self._wait.add([t.wait_ms for t in timings])
-        self._work.add([t.work_ms for t in timings])
-        self._latency.add([t.wait_ms + t.work_ms for t in timings])
-        self._calls += sum([1 / t.batch for t in timings])
-        self._busy_ms += sum([t.work_ms / t.batch for t in timings])
-        if cpu := [t.cpu_ms / t.batch for t in timings if t.cpu_ms is not None]:
-            self._cpu_ms = (self._cpu_ms or 0) + sum(cpu)
+        wait = np.array([timing.wait_ms for timing in timings])
+        work = np.array([timing.work_ms for timing in timings])
+        cpu = np.array([timing.cpu_ms for timing in timings], np.float64)  # None becomes NaN
+        share = 1 / np.array([timing.batch for timing in timings])
+        self._wait.add(wait)
+        self._work.add(work)
+        self._latency.add(wait + work)
+        self._calls += float(share.sum())
+        self._busy_ms += float((work * share).sum())
+        if not np.isnan(cpu).all():
+            self._cpu_ms = (self._cpu_ms or 0) + float(np.nansum(cpu * share))
 
     def summary(self, seconds: float, lanes: int) -> StageSummary:
         self._fold()

@@ -19,9 +19,7 @@ class CpuProvider:
         session = ctx.shared.get("cpu session")
         if session is None:
             session = create_session(model, "CPUExecutionProvider", {}, ctx.threads)
-            if (
-                ctx.threads == 1
-            ):  # it runs on whichever thread calls, so one copy of the weights does
+            if ctx.threads == 1:  # it then runs on whichever thread calls, so lanes can share it
                 ctx.shared["cpu session"] = session
         return CpuSession(session, model, ctx)
 

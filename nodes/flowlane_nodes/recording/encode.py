@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from flowlane import Event, FrameReport, OutputError, Result, StageTiming
 
@@ -53,7 +54,7 @@ _loose = msgspec.json.Encoder(enc_hook=_loosely)
 
 
 def frame_line(report: FrameReport) -> bytes:
-    return _strict.encode(_FrameLine(*msgspec.structs.astuple(report)[:-1]))
+    return _strict.encode(_FrameLine(*astuple(report)[:-1]))
 
 
 def result_line(result: Result) -> bytes:
