@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint gpu-check
+
+demo: $(VENV)/.cpu
+	$(BIN)/flowlane run detect --set video=true
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# With $(PYTHON) as it is: a GPU machine has its own CUDA libraries, and may have no package index.
+gpu-check:
+	$(PYTHON) -m pytest tests/gpu -m gpu -v -rs -o addopts=--import-mode=importlib
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Flowlane needs Python 3.11 or later; set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.cpu: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[cpu]'
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check -e '.[cpu,dev]'
+	touch $@ $(VENV)/.cpu
