@@ -44,7 +44,7 @@ class CudaProvider:
             return lane(graphs=False)
         reason = "its shapes or steps depend on the data"
         if not model.is_data_dependent:
-            with capture_lock.exclusive():  # the exception holds the session, and frees it here
+            with capture_lock.exclusive():  # whatever the exception holds is freed in here
                 try:
                     return lane(graphs=True)
                 except ModelError:

@@ -1,6 +1,7 @@
 """A GPU lane: one thread, one stream, and fixed buffers that captured graphs replay over."""
 
 import math
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Protocol
@@ -72,10 +73,14 @@ class CudaLane:
             resources.callback(self._stream.close)
             self._runner = make_runner(self._stream)
             resources.callback(self._runner.close)
-            for frames in _bucket_sizes(batch, model) if graphs else ():
-                self._capture([example] * frames, resources)
-            for bucket in self._buckets:  # after all captures, since a later one could spoil it
-                self._verify([example] * bucket.frames)
+            try:
+                for frames in _bucket_sizes(batch, model) if graphs else ():
+                    self._capture([example] * frames, resources)
+                for bucket in self._buckets:  # after all captures, since a later one could spoil it
+                    self._verify([example] * bucket.frames)
+            except Exception as error:
+                traceback.clear_frames(error.__traceback__)  # or the session outlives its stream
+                raise
             self._resources = resources.pop_all()
 
     def run(self, frames: Sequence[Inputs]) -> Mapping[str, Tensor]:
