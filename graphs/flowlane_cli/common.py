@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text as Styled
 
 import flowlane
@@ -41,6 +41,14 @@ def console(*, stderr: bool) -> Console:
     if not made.is_terminal:
         made.width = 160  # a log file has no edge to fold at
     return made
+
+
+def print_trimmed(renderable: RenderableType, console: Console) -> None:
+    """Without the spaces that rich pads a table's lines with."""
+    for segments in console.render_lines(renderable, pad=False):
+        line = Styled.assemble(*((part.text, part.style or "") for part in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
 def load_graph(graph: str, model: str | None, settings: list[str] | None) -> flowlane.Graph:

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from flowlane import Run, Summary
-from flowlane_cli.common import visible
+from flowlane_cli.common import print_trimmed, visible
 
 _REDRAW_EVERY = 0.25
 _LOG_LINE_EVERY = 10.0  # where there is no terminal to redraw
@@ -109,4 +109,4 @@ def print_summary(stats: Summary, folder: Path, console: Console) -> None:
     table.add_column(overflow="fold")
     for key, text in rows.items():
         table.add_row(key, visible(text))
-    console.print(table)
+    print_trimmed(table, console)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 import flowlane
 from flowlane.config import plugin_names, type_name
-from flowlane_cli.common import JsonOption, console, print_json
+from flowlane_cli.common import JsonOption, console, print_json, print_trimmed
 
 _TRAITS = ("source", "per_stream", "batched", "observer")
 
@@ -28,14 +28,14 @@ def nodes(as_json: JsonOption = False) -> None:
         inputs = ", ".join(f"{key}: {kind}" for key, kind in node["inputs"].items())
         traits = "".join(f"  [{trait}]" for trait in node["traits"])
         out.print(Text.assemble((name, "bold"), f"({inputs}) -> {node['output']}", (traits, "dim")))
-        out.print(Padding(node["summary"], (0, 2), expand=False))
+        print_trimmed(Padding(node["summary"], (0, 2)), out)
         options = Table.grid(padding=(0, 2))
         for key, option in node["options"].items():
             default = option.get("default", "required")
             options.add_row(
                 Text(key, "cyan"), option["type"], "" if default is None else str(default)
             )
-        out.print(Padding(options, (0, 0, 1, 4), expand=False))
+        print_trimmed(Padding(options, (0, 0, 1, 4)), out)
 
 
 def _describe(name: str) -> dict[str, Any]:

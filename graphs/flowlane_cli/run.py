@@ -79,8 +79,8 @@ def run(
             print_json({**stats.to_dict(), "out": str(folder)})
         else:
             print_summary(stats, folder, console(stderr=False))
-    elif out is None:
-        _remove_if_empty(folder)
+    else:
+        _clear_away(folder, is_ours=out is None, has_files=isinstance(error, StreamError))
     if error is not None:
         print_error(error)
     _exit(code)
@@ -141,10 +141,14 @@ def _new_folder() -> Path:
         raise OutputError(f"cannot make a folder in 'runs': {error.strerror}; use --out") from None
 
 
-def _remove_if_empty(folder: Path) -> None:
+def _clear_away(folder: Path, *, is_ours: bool, has_files: bool) -> None:
+    """A run that read nothing leaves nothing, so the corrected command can use the same folder."""
     with suppress(OSError):
-        folder.rmdir()
-        folder.parent.rmdir()
+        for name in ("results.jsonl", "evidence.jsonl", "summary.json") if has_files else ():
+            (folder / name).unlink()
+        if is_ours:
+            folder.rmdir()
+            folder.parent.rmdir()
 
 
 def _exit(code: int) -> None:
