@@ -1,0 +1,206 @@
+import asyncio
+import itertools
+import threading
+
+import anyio
+import pytest
+
+import flowlane
+from flowlane import NodeError, Stream, StreamError
+from tests.support.runs import chain, events, eventually, our_threads, reports, values, watch
+
+
+def same(item):
+    return item
+
+
+def fails_on_five(item):
+    if item == 5:
+        raise KeyError("five")
+    return item
+
+
+def assert_settled(summary):
+    frames = summary.frames
+    assert frames.read == frames.done + frames.dropped + frames.failed
+    assert our_threads() == []
+
+
+def test_a_node_error_comes_after_the_results_before_it():
+    got = []
+    run = chain((fails_on_five, {"lanes": 3})).run(Stream(itertools.count(), name="cam"))
+    with pytest.raises(NodeError, match="node 'n0' failed on frame 5 of stream 'cam'") as caught:
+        got.extend(result.frame for result in run)
+    assert got == [0, 1, 2, 3, 4]
+    assert (caught.value.node, caught.value.stream, caught.value.frame) == ("n0", "cam", 5)
+    assert isinstance(caught.value.__cause__, KeyError)
+    assert_settled(run.stats())
+
+
+def test_a_failed_stream_leaves_the_others_running():
+    def broken():
+        yield 1
+        raise OSError("cable")
+
+    got = []
+    run = chain(same).run(Stream(broken(), name="bad"), Stream(range(200), name="good"))
+    with pytest.raises(StreamError) as caught:
+        got.extend(result.stream for result in run)
+    assert (got.count("bad"), got.count("good")) == (1, 200)
+    assert caught.value.failures == {"bad": "OSError: cable"}
+    assert {n: s.state for n, s in run.stats().streams.items()} == {
+        "bad": "failed",
+        "good": "finished",
+    }
+
+
+def test_a_node_that_cannot_open_closes_those_that_did():
+    left = []
+
+    class Fine:
+        def __enter__(self): ...
+        def __call__(self, item): ...
+        def __exit__(self, *exception):
+            left.append(True)
+
+    class Broken(Fine):
+        def __enter__(self):
+            raise RuntimeError("no licence")
+
+    with pytest.raises(NodeError, match="node 'n0' failed: RuntimeError: no licence"):
+        chain(Broken, Fine).run([1]).wait()
+    assert left == [True]
+    assert our_threads() == []
+
+
+def test_unread_results_hold_the_source_back():
+    with chain(same, in_flight=4).run(itertools.count()) as run:
+        eventually(lambda: run.stats().frames.done == 4 and run.stats().frames.read == 5)
+        assert [next(run).frame for _ in range(3)] == [0, 1, 2]
+        eventually(lambda: run.stats().frames.read == 8)
+    assert run.stats().frames.read == 8
+
+
+def test_leaving_early_drops_the_frames_in_flight_and_closes_the_generator():
+    closed = []
+
+    @flowlane.node(source=True)
+    def endless(source):
+        try:
+            yield from ((n, n) for n in itertools.count())
+        finally:
+            closed.append(True)
+
+    graph = chain(endless, same, in_flight=2)
+    seen = watch(graph)
+    with graph.run("x") as run:
+        eventually(lambda: run.stats().frames.read == 3)
+    assert closed == [True]
+    assert (reports(seen)[-1].outcome, reports(seen)[-1].reason) == ("dropped", "stopped")
+    assert run.stats().state == "stopped"
+    assert_settled(run.stats())
+
+
+def test_close_finishes_the_frames_in_flight():
+    with chain(same, same).run(itertools.count()) as run:
+        got = [next(run).frame]
+        run.close()
+        got += [result.frame for result in run]
+    assert got == list(range(run.stats().frames.read))
+
+
+def test_a_run_without_streams_lasts_until_it_is_closed():
+    with chain(same).run() as run:
+        assert run.stats().state == "running"
+        threading.Timer(0.05, run.close).start()
+        assert list(run) == []
+
+
+def test_a_stuck_thread_is_named_and_abandoned():
+    entered, release = threading.Event(), threading.Event()
+    graph = chain(lambda item: entered.set() or release.wait())
+    seen = watch(graph)
+    with graph.run([1], grace=0.05) as run:
+        entered.wait()
+    release.set()
+    assert events(seen, "thread_abandoned")[0].fields == {"thread": "n0[0]"}
+    assert run.stats().frames.dropped == 1
+
+
+def test_a_graph_runs_again_but_a_run_does_not():
+    graph = chain(same)
+    assert values(graph, [1]) == values(graph, [1]) == [1]
+    run = graph.run([1])
+    run.wait()
+    with pytest.raises(RuntimeError, match="only once"), run:
+        pass
+
+
+@pytest.mark.anyio
+async def test_async_nodes_run_on_the_host_loop():
+    async def thread(item):
+        return threading.get_ident()
+
+    async with chain(same, thread).run(range(3)) as run:
+        assert [result["n1"] async for result in run] == [threading.get_ident()] * 3
+
+
+@pytest.mark.anyio
+async def test_a_node_error_reaches_an_async_caller_unwrapped():
+    with pytest.raises(NodeError, match="frame 5"):
+        async with chain(fails_on_five).run(range(9)) as run:
+            await run.wait()
+
+
+@pytest.mark.anyio
+async def test_cancelling_releases_everything():
+    async def never(item):
+        scope.cancel()
+        await anyio.sleep_forever()
+
+    with anyio.CancelScope() as scope:
+        async with chain(same, never).run(itertools.count()) as run:
+            await run.wait()
+    assert scope.cancelled_caught
+    assert run.stats().frames.dropped > 0
+    assert_settled(run.stats())
+
+
+@pytest.mark.anyio
+async def test_results_that_are_always_ready_do_not_starve_the_loop():
+    async def cancel():
+        group.cancel_scope.cancel()
+
+    async with chain(same).run(itertools.count()) as run, anyio.create_task_group() as group:
+        group.start_soon(cancel)
+        await run.wait()
+    assert group.cancel_scope.cancelled_caught
+
+
+@pytest.mark.anyio
+async def test_a_plain_with_works_inside_a_running_loop():
+    async def negate(item):
+        await anyio.sleep(0)
+        return -item
+
+    assert values(chain(negate), range(3)) == [0, -1, -2]
+
+
+def test_asyncio_task_cancellation_releases_everything():
+    async def main():
+        started = asyncio.Event()
+
+        async def consume():
+            async with chain(same).run(itertools.count()) as run:
+                async for _ in run:
+                    started.set()
+
+        task = asyncio.create_task(consume())
+        await started.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert our_threads() == []
+        assert len(asyncio.all_tasks()) == 1
+
+    asyncio.run(main())

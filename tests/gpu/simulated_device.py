@@ -1,0 +1,177 @@
+"""A strict stand-in for CuPy's CUDA runtime. It proves our use of the rules, not a driver's.
+
+Stream work is put off until something waits for it, and new memory is poisoned. A broken rule
+is noted in `faults` and not raised, so that no fallback in the code under test can hide it.
+"""
+
+import ctypes
+import itertools
+import threading
+import time
+from collections import deque
+from contextlib import contextmanager
+
+import numpy as np
+
+POISON = 0xFF  # as a float, NaN
+
+
+class SimulatedDevice:
+    streamNonBlocking = 1
+    eventBlockingSync, eventDisableTiming = 1, 2
+    memcpyHostToDevice, memcpyDeviceToHost = 1, 2
+
+    def __init__(self):
+        self.faults = []
+        self.blocks = {}  # address: (kind, size)
+        self.streams = {}  # handle: queued work
+        self.events = {}  # handle: (stream, the work queued when it was recorded)
+        self.stream_users = {}
+        self.replays = self.eager_runs = 0
+        self._storage = []  # never freed, so a use after free is a fault and not a crash
+        self._handles = itertools.count(1000)
+        self._capturing = None
+        self._thread = threading.local()
+        self._lock = threading.RLock()
+
+    def require(self, holds, fault):
+        if not holds:
+            self.faults.append(fault)
+        return holds
+
+    @contextmanager
+    def call(self, name):
+        me = threading.get_ident()
+        self.require(self._capturing in (None, me), f"{name} during another thread's capture")
+        with self._lock:
+            yield
+
+    @contextmanager
+    def capture(self):
+        with self.call("capture"):
+            self._capturing = threading.get_ident()
+        try:
+            time.sleep(0.005)  # time for another thread to do harm
+            yield
+        finally:
+            self._capturing = None
+
+    def holds(self, kind, address, size):
+        blocks = self.blocks.copy().items()
+        return any(k == kind and at <= address <= at + n - size for at, (k, n) in blocks)
+
+    def view(self, address, shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        self.require(self.holds("device", address, size), "a kernel used unallocated memory")
+        return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+
+    def queue(self, stream, work):
+        with self.call("a launch"):
+            if self.require(stream in self.streams, "work on the default or a destroyed stream"):
+                self.streams[stream].append(work)
+
+    def finish(self, stream):
+        with self.call("a stream sync"):
+            while self.streams.get(stream):
+                self.streams[stream].popleft()()
+
+    def finish_all(self, name):
+        with self.call(name):
+            for stream in self.streams:
+                self.finish(stream)
+
+    def leaks(self):
+        return [*self.blocks.values(), *self.streams, *self.events, *self.stream_users]
+
+    def _allocate(self, kind, size):
+        with self.call("an allocation"):
+            self.require(hasattr(self._thread, "device"), "an allocation before setDevice")
+            self._storage.append(block := np.full(size + 256, POISON, np.uint8))
+            address = block.ctypes.data + -block.ctypes.data % 256
+            self.blocks[address] = kind, size
+            return address
+
+    def _free(self, kind, address):
+        self.finish_all("a free")
+        found, size = self.blocks.pop(address, (None, 0))
+        self.require(found == kind, f"a free of what is not {kind} memory")
+        ctypes.memset(address, POISON, size)
+
+    # The rest has the names and arguments of cupy.cuda.runtime.
+
+    def getDeviceCount(self):
+        return 1
+
+    def getDeviceProperties(self, index):
+        return {"name": b"Simulated GPU"}
+
+    def setDevice(self, index):
+        with self.call("setDevice"):
+            self._thread.device = index
+
+    def malloc(self, size):
+        return self._allocate("device", size)
+
+    def hostAlloc(self, size, flags):
+        return self._allocate("pinned", size)
+
+    def free(self, address):
+        self._free("device", address)
+
+    def freeHost(self, address):
+        self._free("pinned", address)
+
+    def streamCreateWithFlags(self, flags):
+        with self.call("streamCreate"):
+            self.require(flags & self.streamNonBlocking, "a stream that waits for the default one")
+            self.streams[handle := next(self._handles)] = deque()
+            return handle
+
+    def streamDestroy(self, stream):
+        with self.call("streamDestroy"):
+            self.require(stream not in self.stream_users.values(), "a session lost its stream")
+            self.finish(stream)
+            del self.streams[stream]
+
+    def eventCreateWithFlags(self, flags):
+        with self.call("eventCreate"):
+            self.require(flags & self.eventBlockingSync, "an event that spins")
+            self.events[handle := next(self._handles)] = None, []
+            return handle
+
+    def eventRecord(self, event, stream):
+        with self.call("eventRecord"):
+            self.events[event] = stream, list(self.streams[stream])
+
+    def eventSynchronize(self, event):
+        time.sleep(0.0005)  # the host runs on meanwhile
+        with self.call("eventSynchronize"):
+            stream, recorded = self.events[event]
+            while self.streams.get(stream) and self.streams[stream][0] in recorded:
+                self.streams[stream].popleft()()
+
+    def eventDestroy(self, event):
+        with self.call("eventDestroy"):
+            del self.events[event]
+
+    def memcpyAsync(self, target, source, size, kind, stream):
+        is_upload = kind == self.memcpyHostToDevice
+        host, device = (source, target) if is_upload else (target, source)
+
+        def is_in_bounds():
+            is_pinned = self.require(self.holds("pinned", host, size), "a copy of pageable memory")
+            return is_pinned and self.require(self.holds("device", device, size), "a stray copy")
+
+        if not is_in_bounds():
+            return
+        if not is_upload:
+            ctypes.memset(host, POISON, size)  # or an early read might find a plausible old result
+        queued_with = ctypes.string_at(host, size)
+
+        def copy():
+            if is_in_bounds():
+                is_untouched = ctypes.string_at(host, size) == queued_with
+                self.require(is_untouched, "pinned memory was reused before its copy had finished")
+                ctypes.memmove(target, source, size)
+
+        self.queue(stream, copy)

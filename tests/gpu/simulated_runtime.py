@@ -1,0 +1,110 @@
+"""ONNX Runtime's CUDA provider on the simulated device. Its real CPU provider does the sums."""
+
+import sys
+import threading
+from types import SimpleNamespace
+
+import onnx
+import onnxruntime
+
+from tests.gpu.simulated_device import SimulatedDevice
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+RealSession = onnxruntime.InferenceSession
+
+
+def install(monkeypatch):
+    device = SimulatedDevice()
+    device.has_libraries, device.can_capture = True, True
+
+    def session(path, options, providers, **settings):
+        ((name, provider_options),) = providers
+        if name != CUDA or not device.has_libraries:  # the real one falls back like this too
+            return RealSession(path, options, providers=[CPU])
+        device.require(settings.get("enable_fallback") is False, "a session that may fall back")
+        return CudaSession(device, path, options, provider_options)
+
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=device)))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+    return device
+
+
+class Binding:
+    def __init__(self):
+        self.inputs, self.outputs = {}, {}
+
+    def bind_input(self, name, kind, index, dtype, shape, address):
+        assert kind == "cuda"
+        self.inputs[name] = address, shape, dtype
+
+    def bind_output(self, name, kind, index, dtype, shape, address):
+        assert kind == "cuda"
+        self.outputs[name] = address, shape, dtype
+
+
+def entry(options, key, default):
+    try:
+        return options.get_run_config_entry(key)
+    except (AttributeError, RuntimeError):
+        return default
+
+
+class CudaSession:
+    def __init__(self, device, path, options, settings):
+        device.finish_all("creating a session")
+        self._device, self._cpu = device, RealSession(path, options, providers=[CPU])
+        self._operators = [node.op_type for node in onnx.load(path, "protobuf", False).graph.node]
+        self._stream = device.stream_users[id(self)] = int(settings["user_compute_stream"])
+        self._uses_graphs = settings["enable_cuda_graph"] == "1"
+        self._graphs = {}
+        self._thread = threading.get_ident()
+
+    def __del__(self):
+        self._device.finish_all("deleting a session")
+        del self._device.stream_users[id(self)]
+
+    def get_providers(self):
+        return [CUDA, CPU]
+
+    def get_provider_graph_assignment_info(self):
+        operators = self._operators
+        return [SimpleNamespace(ep_name=CUDA, get_nodes=lambda: operators)]
+
+    def io_binding(self):
+        return Binding()
+
+    def _graph_id(self, options):
+        self._device.require(threading.get_ident() == self._thread, "a session changed thread")
+        return int(entry(options, "gpu_graph_id", 0)) if self._uses_graphs else -1
+
+    def run(self, names, inputs, options=None):
+        if not self._device.require(self._graph_id(options) == -1, "run() replayed a graph"):
+            return []
+        self._device.finish(self._stream)
+        self._device.eager_runs += 1
+        return self._cpu.run(names, inputs)
+
+    def run_with_iobinding(self, binding, options=None):
+        device, graph_id = self._device, self._graph_id(options)
+        if graph_id not in self._graphs:
+            with device.capture():
+                if not device.can_capture or "NonZero" in self._operators:
+                    raise RuntimeError("CUDA failure 900: not permitted when stream is capturing")
+                self._graphs[graph_id] = dict(binding.inputs), dict(binding.outputs)
+        inputs, outputs = self._graphs[graph_id]  # a replay ignores the binding that it is given
+        device.require((inputs, outputs) == (binding.inputs, binding.outputs), "a stale binding")
+        addresses = [buffer[0] for buffer in (*inputs.values(), *outputs.values())]
+        device.require(not any(address % 256 for address in addresses), "a misaligned buffer")
+        cpu = self._cpu
+
+        def replay():
+            device.replays += 1
+            arrays = {name: device.view(*buffer) for name, buffer in inputs.items()}
+            for buffer, array in zip(outputs.values(), cpu.run(list(outputs), arrays), strict=True):
+                device.view(*buffer)[...] = array
+
+        device.queue(self._stream, replay)
+        if entry(options, "disable_synchronize_execution_providers", "0") != "1":
+            device.finish(self._stream)

@@ -1,0 +1,171 @@
+import codecs
+import random
+
+import pytest
+
+import flowlane
+from flowlane import Graph, GraphError
+from tests.support.runs import values
+
+NODES = """
+from pathlib import Path
+import flowlane
+
+def echo(item, *, label: str = "", rate: float = 0, flag: bool = False, ids: list[int] = [],
+         file: Path | None = None, every: flowlane.Duration = 0):
+    return label, rate, flag, ids, file, every
+
+def count(item) -> int: ...
+def shout(text: str) -> str: ...
+def sink(item) -> None: ...
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    (tmp_path / "nodes.py").write_text(NODES)
+
+    def write(text):
+        file = tmp_path / "graph.yaml"
+        file.write_bytes(text.encode() if isinstance(text, str) else text)
+        return file
+
+    return write
+
+
+GRAPH = """\
+version: 1
+params: {rate: 1e-3}
+nodes:
+  a:
+    use: nodes:echo
+    with: {label: no, rate: $rate, flag: yes, ids: [1, 2], file: café.txt, every: 5ms}
+"""
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        GRAPH.encode(),
+        codecs.BOM_UTF8 + GRAPH.encode(),
+        GRAPH.replace("\n", "\r\n").encode(),
+        GRAPH.replace("\n", "\r\n").encode("utf-16"),
+        GRAPH.encode("utf-16-be"),
+        f"---\n{GRAPH}...".encode(),
+    ],
+    ids=["plain", "bom", "crlf", "utf-16", "utf-16-be", "markers"],
+)
+def test_yaml_loads_as_it_was_meant(saved, write, tmp_path):
+    expected = "no", 0.001, True, [1, 2], tmp_path / "café.txt", 0.005
+    assert values(flowlane.load(write(saved)), [0]) == [expected]
+
+
+def test_params_are_overridden_and_dollars_escaped(write):
+    text = "params: {r: 1}\nnodes: {a: {use: 'nodes:echo', with: {rate: $r, label: $$r}}}"
+    assert values(flowlane.load(write(text), r=2.5), [0])[0][:2] == ("$r", 2.5)
+
+
+def test_yaml_and_python_make_the_same_data(write):
+    text = """
+params: {size: 32}
+nodes:
+  frames: {use: decode}
+  tensor: {use: preprocess, input: frames, with: {size: $size}, lanes: 2}
+outputs: [tensor]
+"""
+    graph = Graph(params={"size": 32}, outputs=["tensor"])
+    frames = graph.add("frames", "decode")
+    graph.add("tensor", "preprocess", frames, options={"size": "$size"}, lanes=2)
+    assert flowlane.load(write(text)).to_dict() == graph.to_dict()
+
+
+def test_two_graphs_each_get_the_module_beside_them(tmp_path):
+    for name in ("one", "two"):
+        (folder := tmp_path / name).mkdir()
+        (folder / "mine.py").write_text(f"def which(item): return {name!r}")
+        (folder / "graph.yaml").write_text("nodes: {a: {use: 'mine:which'}}")
+        assert values(flowlane.load(folder / "graph.yaml"), [0]) == [name]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "line", "message"),
+    [
+        ("a: {use: decod}", 2, "node 'a': unknown node 'decod'; did you mean 'decode'?"),
+        ("a: {use: 'nodes:ecko'}", 2, "unknown name 'ecko'; did you mean 'echo'?"),
+        ("a: {use: 'absent:f'}", 2, "cannot import 'absent'"),
+        ("a:\n    use: nodes:echo\n    with:\n      lable: x", 5, "did you mean 'label'?"),
+        ("a: {use: 'nodes:echo', with: {rate: fast}}", 2, "'fast' was given"),
+        ("a: {use: 'nodes:echo', with: {every: soon}}", 2, "not a duration"),
+        ("a: {use: 'nodes:echo', with: {rate: $speed}}", 2, "unknown param 'speed'"),
+        ("a: {use: 'nodes:echo', lane: 2}", 2, "did you mean 'lanes'?"),
+        ("a: {use: 'nodes:echo', lanes: 0}", 2, "lanes: expected int >= 1"),
+        ("a: {use: 'nodes:echo', batch: 2}", 2, "batched=True"),
+        ("a: {use: decode}\n  a: {use: decode}", 3, "duplicate key 'a', first given on line 2"),
+        ("a: {use: decode}\n  b: {use: decode}", 3, "at most one source"),
+        ("a: {use: 'nodes:echo', input: a}", 2, "cycle: a -> a"),
+        ("ab: {use: decode}\n  c: {use: 'nodes:echo', input: abb}", 3, "did you mean 'ab'?"),
+        (
+            "a: {use: 'nodes:count'}\n  b: {use: 'nodes:shout', input: a}",
+            3,
+            "node 'b': it takes str, but 'a' gives int",
+        ),
+        ("a: {use: 'nodes:sink'}\n  b: {use: 'nodes:echo', input: a}", 3, "returns nothing"),
+        ("a: {use: decode}\n\tb: 1", 3, "indented with spaces"),
+        ("a: !!python/object/apply:os.getpid []", 2, "is not allowed"),
+    ],
+)
+def test_an_error_names_the_file_line_and_cause(nodes, line, message, write):
+    file = write(f"nodes:\n  {nodes}\n")
+    with pytest.raises(GraphError) as caught:
+        flowlane.load(file)
+    assert str(caught.value).startswith(f"{file}:{line}: ")
+    assert message in str(caught.value)
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BOMB, "more than 100,000 values"),
+        ("a: &a [*a]", "levels deep"),
+        ("[" * 5000, "levels deep"),
+        ("#" * (2 << 20), "limit of 1 MiB"),
+        ("", "empty"),
+        (b"\x89PNG\r\n\x1a\n\xff", "not UTF-8"),
+        ("version: 2\nnodes: {a: {use: decode}}", "version 1, not 2"),
+        ("- a", "must be a mapping"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_what_is_not_a_graph_is_refused(text, message, write):
+    with pytest.raises(GraphError, match=message):
+        flowlane.load(write(text))
+
+
+def test_an_unknown_graph_or_param_gets_the_nearest():
+    with pytest.raises(GraphError, match="did you mean 'detect'"):
+        flowlane.load("detcet")
+    with pytest.raises(GraphError, match="did you mean 'score'"):
+        flowlane.load("detect", scor=0.5)
+
+
+def test_a_param_of_a_shared_node_cannot_differ_between_streams(write):
+    with pytest.raises(GraphError, match="'rate' cannot differ between streams"):
+        flowlane.load(write(GRAPH)).run(flowlane.Stream([1], params={"rate": 2}))
+
+
+def test_a_damaged_file_gives_only_our_own_error(write):
+    dice, refused = random.Random(0), 0
+    for _ in range(400):
+        text = list(GRAPH)
+        for _ in range(dice.randint(1, 4)):
+            text[dice.randrange(len(text))] = dice.choice(["", *"{}[]:,-$&*!?|'\"\n 0a"])
+        try:
+            flowlane.load(write("".join(text)))
+        except GraphError:
+            refused += 1
+    assert refused > 200
