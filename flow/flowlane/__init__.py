@@ -1,6 +1,6 @@
 """Run models over video inside a Python program, and account for every frame."""
 
-from flowlane.config.conversion import Duration, Location
+from flowlane.config.conversion import ByteSize, Duration, Location
 from flowlane.engine.context import Context
 from flowlane.engine.run import AsyncRun, Run
 from flowlane.errors import (
@@ -29,6 +29,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsyncRun",
+    "ByteSize",
     "Classes",
     "Context",
     "Detections",

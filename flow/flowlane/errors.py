@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from flowlane.credentials import redact
+
 
 class FlowlaneError(Exception):
     """Base of every error below."""
@@ -53,7 +55,7 @@ def printable(text: str) -> str:
 
 def describe(error: BaseException) -> str:
     """One piece of text for an exception: ours explain themselves, others need their type."""
-    text = printable(str(error))
+    text = printable(redact(str(error)))
     if isinstance(error, FlowlaneError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -13,8 +13,8 @@ from rich.console import Console, RenderableType
 from rich.text import Text as Styled
 
 import flowlane
-from flowlane import FlowlaneError, GraphError, NodeError
-from flowlane.config import Text
+from flowlane import FlowlaneError, GraphError, NodeError, StreamError
+from flowlane.config import Text, redact
 
 GraphArgument = Annotated[
     str, typer.Argument(metavar="GRAPH", help="A YAML file, or a bundled name such as detect.")
@@ -68,12 +68,17 @@ def print_json(value: Any) -> None:
 
 
 def print_error(error: FlowlaneError) -> None:
-    message = Styled.assemble(("error: ", "bold red"), visible(str(error)))
+    message = Styled.assemble(("error: ", "bold red"), visible(redact(str(error))))
     cause = error.__cause__
-    if isinstance(error, NodeError) and cause and not isinstance(cause, FlowlaneError):
+    if (
+        isinstance(error, NodeError | StreamError)
+        and cause
+        and not isinstance(cause, FlowlaneError)
+    ):
         engine = Path(flowlane.__file__).parent
         steps = traceback.extract_tb(cause.__traceback__)
-        for step in [s for s in steps if not Path(s.filename).is_relative_to(engine)][:1]:
+        steps[:] = [step for step in steps if not Path(step.filename).is_relative_to(engine)]
+        for step in [step for step in steps if step.filename == steps[0].filename][-1:]:
             message.append(visible(f"\n  at {step.filename}:{step.lineno}: {step.line}"))
     console(stderr=True).print(message, soft_wrap=True)
 

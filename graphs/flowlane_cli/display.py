@@ -17,21 +17,27 @@ from flowlane import Run, Summary
 from flowlane_cli.common import print_trimmed, visible
 
 _REDRAW_EVERY = 0.25
+_PAUSE_PER_STREAM = 0.0005  # a summary of thousands of files is not free
 _LOG_LINE_EVERY = 10.0  # where there is no terminal to redraw
-_FILES_SHOWN = 8
+_FILES_SHOWN = _STREAMS_SHOWN = 8
+_FAILURE = ("stream", "reason")
+_GOOD_NEWS = ("reconnected", "publish_resumed", "resumed")
 
 
-def log_warnings_to(console: Console) -> None:
+def log_warnings_to(console: Console, *, of_failed_streams: bool) -> None:
     def show(_: object, level: str, entry: MutableMapping[str, Any]) -> Any:
         name = entry.pop("event")
-        if name != "stream_end":  # the closing error says it
+        if name == "stream_end":  # beside a camera, the closing error may be months away
+            if level == "info" or not of_failed_streams:
+                raise structlog.DropEvent
+            level, name, entry = "warning", "stream_failed", {k: entry[k] for k in _FAILURE}
+        if level != "info" or name in _GOOD_NEWS:
             details = visible(" ".join(f"{key}={value}" for key, value in entry.items()))
-            console.print(
-                Text.assemble((f"{level}: ", "yellow"), f"{name} {details}"), soft_wrap=True
-            )
+            line = Text.assemble((f"{level}: ", "yellow"), f"{name} {details}")
+            console.print(line, soft_wrap=True)
         raise structlog.DropEvent
 
-    wrapper = structlog.make_filtering_bound_logger(logging.WARNING)
+    wrapper = structlog.make_filtering_bound_logger(logging.INFO)
     structlog.configure(processors=[show], wrapper_class=wrapper)
 
 
@@ -52,11 +58,16 @@ def showing_progress(run: Run, console: Console) -> Iterator[None]:
     task, over = bar.add_task("loading", total=None), threading.Event()
 
     def follow() -> None:
-        while not over.wait(_REDRAW_EVERY if console.is_terminal else _LOG_LINE_EVERY):
+        pause = _REDRAW_EVERY if console.is_terminal else _LOG_LINE_EVERY
+        extra = 0.0
+        while not over.wait(pause + extra):
             stats = run.stats()
+            extra = len(stats.streams) * _PAUSE_PER_STREAM
             settled = stats.frames.done + stats.frames.dropped + stats.frames.failed
             total = _expected_frames(stats)
             text = f"{settled}{f' of {total}' if total else ''} frames, {stats.fps:.1f} fps"
+            if down := sum(stream.state == "reconnecting" for stream in stats.streams.values()):
+                text += f", {down} reconnecting"
             text = text if stats.seconds else "loading"
             bar.update(task, description=text, completed=settled, total=total, refresh=True)
             if not console.is_terminal:
@@ -82,6 +93,16 @@ def _expected_frames(stats: Summary) -> int | None:
     return total or None
 
 
+def _first(items: list[str], most: int) -> list[str]:
+    return items[:most] + ([f"and {len(items) - most} more"] if items[most:] else [])
+
+
+def _describe(name: str, stream: Any) -> str:
+    counts = {**stream.drops, "late": stream.late, "reconnects": stream.reconnects}
+    facts = [f"{stream.fps:.1f} fps", *(f"{n} {what}" for what, n in counts.items() if n)]
+    return f"{name}: {', '.join(facts)}{f'; {stream.error}' if stream.error else ''}"
+
+
 def print_summary(stats: Summary, folder: Path, console: Console) -> None:
     frames, latency = stats.frames, stats.latency_ms
     rows = {
@@ -92,6 +113,8 @@ def print_summary(stats: Summary, folder: Path, console: Console) -> None:
     if frames.done:
         figures = (f"{key} {getattr(latency, key):.1f}" for key in ("p50", "p90", "p95", "p99"))
         rows["latency"] = f"{', '.join(figures)} ms"
+    if live := [_describe(name, s) for name, s in stats.streams.items() if s.live]:
+        rows["live"] = "\n".join(_first(live, _STREAMS_SHOWN))
     if stats.providers:
         rows["provider"] = ", ".join(f"{name} ({node})" for node, name in stats.providers.items())
     if stats.bottleneck is not None:
@@ -102,8 +125,7 @@ def print_summary(stats: Summary, folder: Path, console: Console) -> None:
             f" {stage.work_ms.mean:.1f} ms a call"
         )
     names = sorted(path.name for path in folder.glob("*"))
-    more = [f"and {len(names) - _FILES_SHOWN} more"] if names[_FILES_SHOWN:] else []
-    rows["files"] = f"{folder}\n{', '.join(names[:_FILES_SHOWN] + more)}"
+    rows["files"] = f"{folder}\n{', '.join(_first(names, _FILES_SHOWN))}"
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from flowlane import (
     GraphError,
     OutputError,
     Run,
+    Stream,
     StreamError,
     Summary,
 )
@@ -37,19 +39,29 @@ from flowlane_cli.common import (
 )
 from flowlane_graphs import SAMPLE_CLIP
 
-_GRACE = 1.0  # Ctrl-C should not wait for a slow model
-
 
 def run(
     graph: GraphArgument,
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SOURCE]...", help="Videos. A bundled graph has a sample clip."),
+        typer.Argument(
+            metavar="[SOURCE]...",
+            help="Videos, images, folders, patterns, URLs, webcams, or - for standard input.",
+        ),
     ] = None,
     model: ModelOption = None,
     settings: SetOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run's folder; by default runs/<time>.")
+    ] = None,
+    resume: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Carry on the run in this folder, from the same sources."),
+    ] = None,
+    realtime: Annotated[bool, typer.Option("--realtime", help="Play files as cameras.")] = False,
+    max_latency: Annotated[
+        str | None,
+        typer.Option(metavar="SECONDS", help="Drop live frames older than this, such as 200ms."),
     ] = None,
     duration: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="Stop reading after this long.")
@@ -63,15 +75,26 @@ def run(
     """Run a graph, and write its results, evidence and summary."""
     from flowlane_cli.display import log_warnings_to, print_summary
 
-    stderr = console(stderr=True)
-    log_warnings_to(stderr)
     with refusing_bad_input():
-        seconds = _seconds(duration)
+        seconds = _seconds("--duration", duration)
+        if resume and out and resume.resolve() != out.resolve():
+            raise GraphError("--resume writes to the folder that it names; leave --out out")
         loaded = load_graph(graph, model, settings)
-        streams = sources or _usual_sources(graph, loaded)
-        folder = out or _new_folder()
-        job = loaded.run(*streams, out=folder, threads=threads, grace=_GRACE)
+        streams = list(map(Stream, sources or ())) or _usual_streams(graph, loaded)
+        if realtime:
+            streams = [replace(stream, realtime=True) for stream in streams]
+        if max_latency is not None:
+            limit = _seconds("--max-latency", max_latency)
+            streams = [replace(stream, max_latency=limit) for stream in streams]
+        folder = resume or out or _new_folder()
+        try:
+            job = loaded.run(*streams, out=folder, resume=bool(resume), threads=threads)
+        except FlowlaneError:
+            _clear_away(folder, is_ours=not (resume or out), has_files=False)
+            raise
 
+    is_alone = len(streams) == 1 and not os.path.isdir(streams[0].source)
+    log_warnings_to(console(stderr=True), of_failed_streams=not is_alone)
     error, code = _follow(job, seconds)
     stats = job.stats()
     if stats.frames.read or not code:
@@ -79,8 +102,9 @@ def run(
             print_json({**stats.to_dict(), "out": str(folder)})
         else:
             print_summary(stats, folder, console(stderr=False))
-    else:
-        _clear_away(folder, is_ours=out is None, has_files=isinstance(error, StreamError))
+    elif resume is None:
+        has_files = isinstance(error, StreamError) and bool(stats.streams)
+        _clear_away(folder, is_ours=out is None, has_files=has_files)
     if error is not None:
         print_error(error)
     _exit(code)
@@ -112,18 +136,18 @@ def _nothing_opened(error: FlowlaneError, stats: Summary) -> bool:
     return isinstance(error, StreamError) and not stats.frames.read
 
 
-def _seconds(duration: str | None) -> float | None:
+def _seconds(flag: str, duration: str | None) -> float | None:
     try:
         return None if duration is None else float(convert(Text(duration), Duration))
     except ConfigError as error:
-        raise GraphError(f"--duration: {error}") from None
+        raise GraphError(f"{flag}: {error}") from None
 
 
-def _usual_sources(name: str, graph: Graph) -> list[str]:
+def _usual_streams(name: str, graph: Graph) -> list[Stream]:
     if graph.streams:
-        return []
+        return graph.streams
     if name in plugin_names("graph") and not os.path.isfile(name):
-        return [str(SAMPLE_CLIP)]
+        return [Stream(SAMPLE_CLIP)]
     raise GraphError(f"{name} lists no streams, so give a source: flowlane run {name} VIDEO")
 
 

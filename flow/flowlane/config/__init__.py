@@ -6,6 +6,7 @@ from flowlane.config.options import Option, check_options, options_of
 from flowlane.config.plugins import find_plugin, plugin_names
 from flowlane.config.text import ConfigError, Text, unknown
 from flowlane.config.types import type_name
+from flowlane.credentials import redact, with_credentials
 
 __all__ = [
     "ConfigError",
@@ -18,6 +19,8 @@ __all__ = [
     "plugin_names",
     "read_text",
     "read_yaml",
+    "redact",
     "type_name",
     "unknown",
+    "with_credentials",
 ]

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import inspect as types
 
 from flowlane.config.text import ConfigError, Text, line_of, plain, refuse_unknown, unknown
+from flowlane.credentials import redact
 
 Location = Annotated[str, msgspec.Meta(extra={"reads_as": "location"})]
 """A path, a URL or a bare name. A relative path in a YAML file starts beside that file."""
@@ -18,8 +19,16 @@ Location = Annotated[str, msgspec.Meta(extra={"reads_as": "location"})]
 Duration = Annotated[float, msgspec.Meta(ge=0, le=1e9, extra={"reads_as": "duration"})]
 """Seconds, given as a number or with a unit: `250us`, `5ms`, `1.5s`, `2m`, `1h`."""
 
+ByteSize = Annotated[int, msgspec.Meta(ge=0, extra={"reads_as": "size"})]
+"""Bytes, given as a number or with a unit: `64kB`, `100MB`, `2GiB`."""
+
+_BYTES = {"": 1, "b": 1} | {
+    prefix + unit: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for unit, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "": 1}
-_DURATION = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)\s*([a-zµ]*)\s*")
+_QUANTITY = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)\s*([a-zµ]*)\s*")
 _FLAGS = {"yes": True, "on": True, "1": True, "no": False, "off": False, "0": False}
 _RECORDS = (types.StructType, types.DataclassType, types.TypedDictType)
 _ANY = types.AnyType()
@@ -65,8 +74,8 @@ def _fit(value: Any, kind: types.Type) -> Any:
         value = value.item()
     if isinstance(value, Text):
         return _read(value, members)
-    if isinstance(value, str) and "duration" in members:
-        return _seconds(Text(value))
+    if isinstance(value, str) and ("duration" in members or "size" in members):
+        return _read(Text(value, quoted=True), members)
     if isinstance(value, str):
         _check_choice(Text(value), members)
     for member in members:
@@ -119,12 +128,15 @@ def _read(value: Text, members: list[types.Type | str]) -> Any:
     if guess is None and (not value.text or _takes(type(None), members)):
         return None
     if "duration" in members:
-        return _seconds(value)
+        return _quantity(value, _SECONDS, "a duration; write it like 5ms, 1.5s or 2m")
+    if "size" in members:
+        return round(_quantity(value, _BYTES, "a size; write it like 64kB or 100MB"))
     if any(isinstance(m, types.CustomType) and m.cls is Path for m in members):
         return _beside(value)
     if "location" in members:
         is_name = not re.search(r"[./\\]", value.text) and not os.path.exists(_beside(value))
-        return value.text if is_name or "://" in value.text else _beside(value)
+        is_elsewhere = "://" in value.text or value.text.startswith("${env:")
+        return value.text if is_name or is_elsewhere else _beside(value)
     if isinstance(guess, str):
         _check_choice(value, members)
     if _takes(type(guess), members):
@@ -153,12 +165,11 @@ def _beside(value: Text) -> str:
     return path if value.folder is None else os.path.join(value.folder, path)
 
 
-def _seconds(value: Text) -> float:
-    match = _DURATION.fullmatch(value.text.lower())
-    if match is None or match[2] not in _SECONDS:
-        message = f"'{value.text}' is not a duration; write it like 5ms, 1.5s or 2m"
-        raise ConfigError(message, value.line)
-    return float(match[1]) * _SECONDS[match[2]]
+def _quantity(value: Text, units: Mapping[str, float], wanted: str) -> float:
+    match = _QUANTITY.fullmatch(value.text.lower())
+    if match is None or match[2] not in units or float(match[1]) > 1e18:
+        raise ConfigError(f"'{value.text}' is not {wanted}", value.line)
+    return float(match[1]) * units[match[2]]
 
 
 def _explain(message: str, value: Any) -> ConfigError:
@@ -175,5 +186,5 @@ def _explain(message: str, value: Any) -> ConfigError:
     if isinstance(value, Text):
         value, line = value.text, value.line
     if isinstance(value, str | int | float):
-        problem += f" ({str(value)[:60]!r} was given)"
+        problem += f" ({redact(str(value))[:60]!r} was given)"
     return ConfigError(f"{path.strip('.`')}: {problem}" if path else problem, line)

@@ -14,6 +14,8 @@ from typing import Any
 from flowlane.config.text import ConfigError, unknown
 from flowlane.errors import describe
 
+_neighbours: dict[str, Path | None] = {}  # modules imported from beside a graph file
+
 
 @functools.cache
 def _registered(kind: str) -> dict[str, EntryPoint]:
@@ -52,7 +54,8 @@ def _import(name: str, folder: Path | None) -> ModuleType:
     beside = PathFinder.find_spec(top, [str(folder)]) if folder else None
     if beside is None:
         return importlib.import_module(name)
-    usual = _usual_origin(top)
+    _forget_other_neighbours(folder)
+    usual, before = _usual_origin(top), set(sys.modules)
     sys.path.insert(0, str(folder))  # so that the module can import its neighbours
     try:
         if beside.origin and usual is not None and Path(usual) != Path(beside.origin):
@@ -60,6 +63,18 @@ def _import(name: str, folder: Path | None) -> ModuleType:
         return importlib.import_module(top + dot + rest)
     finally:
         sys.path.remove(str(folder))
+        for added in sys.modules.keys() - before:
+            if "." not in added and PathFinder.find_spec(added, [str(folder)]):
+                _neighbours[added] = folder
+
+
+def _forget_other_neighbours(folder: Path | None) -> None:
+    """Or this graph's `import helper` would get the helper.py of one loaded earlier."""
+    for name, origin in list(_neighbours.items()):
+        if origin != folder and PathFinder.find_spec(name, [str(folder)]):
+            del _neighbours[name]
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]
 
 
 def _usual_origin(name: str) -> str | None:

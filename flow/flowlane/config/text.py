@@ -1,11 +1,14 @@
 """Settings as a person typed them, before their types are known."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from flowlane.credentials import ENVIRONMENT
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?")
@@ -66,6 +69,14 @@ def plain(value: Any) -> Any:
     if type(value) is list:
         return [plain(item) for item in value]
     return value
+
+
+def from_environment(text: str) -> str:
+    """`text` with each `${env:NAME}` filled in."""
+    for name in ENVIRONMENT.findall(text):
+        if name not in os.environ:
+            raise ConfigError(f"the environment variable {name} is not set")
+    return ENVIRONMENT.sub(lambda found: os.environ[found[1]], text)
 
 
 def unknown(kind: str, word: object, known: Iterable[str]) -> str:

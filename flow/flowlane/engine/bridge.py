@@ -18,6 +18,7 @@ class Bridge:
         self._requests: Channel[None] = Channel()
         self._items: Channel[Any] = Channel()
         self._error: Exception | None = None
+        self._stopped = False
         self.worker = state.host.spawn(f"pull {name}", self._pull, state.status.nudge)
 
     def __iter__(self) -> Self:
@@ -31,6 +32,7 @@ class Bridge:
             raise self._error or StopIteration from None
 
     def stop(self) -> None:
+        self._stopped = True
         self.worker.cancel()
 
     async def _pull(self) -> None:
@@ -43,6 +45,10 @@ class Bridge:
                     self._items.put(await anext(iterator))
         except Exception as error:
             self._error = error
+        except anyio.get_cancelled_exc_class():
+            if not self._stopped:
+                self._error = RuntimeError("the iterable awaited something that was cancelled")
+            raise
         finally:
             self._items.close()
             if iterator is not None and hasattr(iterator, "aclose"):

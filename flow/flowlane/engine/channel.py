@@ -5,6 +5,7 @@ deque's atomic operations, so `put` and `close` are also safe in a signal handle
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -61,7 +62,7 @@ class Channel(Generic[T]):
                     continue
             if self.closed and not self._items:
                 raise Closed
-            timeout = -1 if deadline is None else _left(deadline)
+            timeout = -1 if deadline is None or deadline == math.inf else _left(deadline)
             gate = Lock()
             gate.acquire()
             wake = gate.release

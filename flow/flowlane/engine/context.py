@@ -36,6 +36,20 @@ class Context:
         return self._own_feed().name
 
     @property
+    def source(self) -> Any:
+        """The stream's location, with any credentials in it, or its iterable."""
+        return self._own_feed().source.target
+
+    @property
+    def live(self) -> bool:
+        return self._own_feed().is_live
+
+    @property
+    def stopping(self) -> bool:
+        """For a source that may go long without yielding: True once it should return."""
+        return bool(self._own_feed().link.stopped)
+
+    @property
     def frame(self) -> int:
         return self._own_packet().frame
 
@@ -65,13 +79,18 @@ class Context:
         folder = self._stage.state.folder
         return None if folder is None else folder.path
 
+    @property
+    def resumed(self) -> bool:
+        """Whether the folder holds an earlier run, whose unfinished streams this one redoes."""
+        folder = self._stage.state.folder
+        return folder is not None and folder.is_resumed
+
     def path(self, name: str) -> Path:
         """A file in the run's folder. With several streams, each gets a name of its own."""
         folder = self._stage.state.folder
         if folder is None:
             raise OutputError(f"there is no folder to write '{name}' in; pass out= to run()")
-        feed = self._feed
-        return folder.file(name, None if feed is None or feed.is_only else feed.name)
+        return folder.file(name, self._feed.file_tag if self._feed else None)
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike, memory: Memory | None = None) -> Tensor:
         """An uninitialised pooled tensor, by default in the memory that the consumer prefers."""
@@ -100,6 +119,18 @@ class Context:
     def report_model(self, *, provider: str, **facts: Any) -> None:
         """While opening: say which model this node runs and on what, for the evidence."""
         self._stage.state.ledger.models[self.node] = {"provider": provider, **facts}
+
+    def prefer_live(self) -> bool:
+        """In a source, before its first item: this is a camera. False if the stream denies it."""
+        feed = self._own_feed()
+        if feed.source.stream.live is not False and not feed.read:
+            feed.is_paced = False
+            feed.go_live()
+        return feed.is_live
+
+    def retry(self, reason: str) -> bool:
+        """In a source: record a lost connection, and back off. False if the stream is stopping."""
+        return self._own_feed().link.retry(reason)
 
     def expect_frames(self, count: int) -> None:
         """In a source: say about how many frames this stream has, for progress."""

@@ -17,16 +17,20 @@ class Credits:
     def __init__(self) -> None:
         self.latest: Mapping[str, StageTiming] | None = None  # of the last frame to settle
         self._tokens: Channel[None] = Channel()
+        self.issued = 0
         self._may_grow = False
         self._extra = self._wanted = self._taken = 0
 
     def issue(self, count: int, *, may_grow: bool) -> None:
-        self._may_grow = may_grow
+        self.issued, self._may_grow = count, may_grow
         for _ in range(count):
             self.give_back()
 
     def give_back(self) -> None:
         self._tokens.put(None)
+
+    def try_take(self) -> bool:
+        return bool(self._tokens.take(1))
 
     def take(self) -> None:
         """For the stream's own thread: wait for a credit, or for `close`."""

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -13,25 +14,54 @@ _RUN_FILES = ("evidence.jsonl", "results.jsonl", "summary.json")
 
 
 class Folder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, resume: bool) -> None:
         self.path = Path(path).absolute()
-        self._shown = os.fspath(path)
+        self.shown = os.fspath(path)
+        self.is_resumed = resume
         self._made: list[Path] = []
+        self._claim: int | None = None
 
     def prepare(self) -> None:
         """Make the folder and prove it writable, before any model is loaded for nothing."""
         try:
-            if any((self.path / name).exists() for name in _RUN_FILES):
-                raise OutputError(f"'{self._shown}' already holds a run; choose another folder")
+            holds_a_run = any((self.path / name).exists() for name in _RUN_FILES)
+            if holds_a_run and not self.is_resumed:
+                raise OutputError(
+                    f"'{self.shown}' already holds a run; resume it, or choose another folder"
+                )
+            if self.is_resumed and not holds_a_run and not self._is_empty():
+                raise OutputError(f"cannot resume '{self.shown}': there is no run in it")
             self._made = [path for path in (self.path, *self.path.parents) if not path.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
+            self._lock()
         except OSError as error:
             in_the_way = isinstance(error, FileExistsError)
             reason = "it is a file" if in_the_way else error.strerror
-            raise OutputError(f"cannot write to the folder '{self._shown}': {reason}") from None
+            raise OutputError(f"cannot write to the folder '{self.shown}': {reason}") from None
 
-    def remove_if_unused(self) -> None:
+    def _is_empty(self) -> bool:
+        """As a run leaves it that is killed while its models load."""
+        return self.path.is_dir() and not any(self.path.iterdir())
+
+    def _lock(self) -> None:
+        if sys.platform != "win32":
+            import fcntl
+
+            self._claim = os.open(self.path, os.O_RDONLY)
+            try:
+                fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._made = []
+                raise OutputError(f"another run is still writing to '{self.shown}'") from None
+            except OSError:  # some network disks have no locks
+                pass
+
+    def release(self) -> None:
+        """Let another run have it, and remove it if this one made it and wrote nothing."""
+        if self._claim is not None:
+            os.close(self._claim)
+            self._claim = None
         with suppress(OSError):
             for path in self._made:
                 path.rmdir()
@@ -43,6 +73,6 @@ class Folder:
         if stream is None:
             return self.path / name
         readable = re.sub(r"[^\w-]+", "_", PurePath(stream).stem)[-40:]
-        if readable != stream or not stream.islower():  # some disks ignore case
+        if readable != stream or stream != stream.lower():  # some disks ignore case
             readable += "-" + hashlib.sha256(stream.encode()).hexdigest()[:8]
         return (self.path / name).with_stem(f"{PurePath(name).stem}.{readable}")

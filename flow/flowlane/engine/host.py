@@ -1,5 +1,7 @@
 """Where work runs: threads of our own, and tasks on the host's event loop."""
 
+import asyncio
+import contextvars
 import importlib.util
 import threading
 from collections.abc import Awaitable, Callable
@@ -77,30 +79,44 @@ class Host:
 
     def __init__(self) -> None:
         self.orders: Channel[Callable[[TaskGroup], Any]] = Channel()
-        self.borrowed = False
+        self.ended = Flag()
+        self._borrowed: object = None  # asyncio keeps its tasks only weakly
         self._own: Worker | None = None
 
     def spawn(
         self, name: str, work: Callable[[], Awaitable[None]], on_end: Callable[[], None]
     ) -> Worker:
-        if not self.borrowed and self._own is None:
+        if self._borrowed is None and self._own is None:
             self._own = ThreadWorker("loop", self._run_own_loop, lambda: None)
         task = _TaskWorker(name, self, on_end)
         self.orders.put(lambda group: task.start(group, work))
         return task
 
-    async def serve(self) -> None:
-        # Shielded: a cancelled host ends the run through its supervisor, which accounts for frames.
-        with anyio.CancelScope(shield=True):
+    def borrow_this_loop(self) -> None:
+        """In a task of its own and no task group, so that a run can be left from any task, as
+        happens in an async generator. Cancelling the caller ends it through the supervisor."""
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            from trio.lowlevel import spawn_system_task
+
+            self._borrowed = spawn_system_task(self._serve, context=contextvars.copy_context())
+        else:
+            self._borrowed = loop.create_task(self._serve(), name="flowlane host")
+
+    async def _serve(self) -> None:
+        try:
             async with anyio.create_task_group() as group:
                 with suppress(Closed):
                     while True:
                         (await self.orders.aget())(group)
                 group.cancel_scope.cancel()
+        finally:
+            self.ended.set()
 
     def _run_own_loop(self) -> None:
         has_uvloop = importlib.util.find_spec("uvloop") is not None
-        anyio.run(self.serve, backend_options={"use_uvloop": has_uvloop})
+        anyio.run(self._serve, backend_options={"use_uvloop": has_uvloop})
 
     def close(self, deadline: float) -> None:
         self.orders.close()

@@ -26,9 +26,9 @@ class Instance:
         if isinstance(self._owned, AbstractContextManager):
             self._owned.__enter__()
 
-    def leave(self) -> None:
+    def leave(self, error: BaseException | None = None) -> None:
         if isinstance(self._owned, AbstractContextManager):
-            self._owned.__exit__(None, None, None)
+            self._owned.__exit__(*_described(error))
 
     async def aenter(self) -> None:
         if isinstance(self._owned, AbstractAsyncContextManager):
@@ -36,11 +36,15 @@ class Instance:
         else:
             self.enter()
 
-    async def aleave(self) -> None:
+    async def aleave(self, error: BaseException | None) -> None:
         if isinstance(self._owned, AbstractAsyncContextManager):
-            await self._owned.__aexit__(None, None, None)
+            await self._owned.__aexit__(*_described(error))
         else:
-            self.leave()
+            self.leave(error)
+
+
+def _described(error: BaseException | None) -> tuple[Any, Any, Any]:
+    return (type(error), error, error.__traceback__) if error else (None, None, None)
 
 
 def call_with(

@@ -32,6 +32,7 @@ class Lane:
         self.name = f"{stage.name}[{index}]"
         self._info, self._batch = stage.step.info, stage.step.batch
         self._status = stage.state.status
+        self._calls, self._waiting = stage.calls, stage.state.gate.waiting
         self._origin = stage.state.ledger.origin
         self._channel = stage.channels[index % len(stage.channels)]
         self._turn = stage.gathering_turns
@@ -40,6 +41,9 @@ class Lane:
     def _new_instance(self, feed: "Feed | None") -> Instance:
         options = feed.options[self.stage.name] if feed else self.stage.step.options
         return Instance(self._info, options, Context(self.stage, feed))
+
+    def _error(self, feed: "Feed | None") -> BaseException | None:
+        return (feed.error if feed else None) or self._status.error
 
     def _mark_open(self) -> None:
         self.opened = True
@@ -77,6 +81,7 @@ class Lane:
         self, jobs: list[Job], values: Sequence[Any], raised: bool, start: float, cpu: float | None
     ) -> None:
         now = perf_counter()
+        self._calls[self.index] = None
         start_ms, work_ms = milliseconds(start - self._origin), milliseconds(now - start)
         cpu_ms = None if cpu is None else min(milliseconds(cpu), work_ms)
         may_fail = raised or self._info.batched
@@ -87,6 +92,13 @@ class Lane:
                 self.stage.fail(job, value, timing)
             else:
                 self.stage.finish(job, value, timing, now)
+        if self._waiting:
+            self._status.nudge()
+
+    def _begin(self, frames: int) -> float:
+        start = perf_counter()
+        self._calls[self.index] = start, frames
+        return start
 
     @contextmanager
     def _failing_the_run(self, feed: "Feed | None" = None) -> Iterator[None]:
@@ -136,14 +148,13 @@ class ThreadLane(Lane):
             if own:
                 self._work(own, feed)
             elif feed is not None:
-                self._leave(feed)
-                feed.instance_closed()
+                feed.instance_closed(cleanly=self._leave(feed))
 
     def _work(self, jobs: list[Job], feed: "Feed | None") -> None:
         jobs = list(filter(self.stage.still_wanted, jobs))
         if not jobs:
             return
-        start = perf_counter()
+        start = self._begin(len(jobs))
         try:
             instance = self._instances.get(feed) or self._instance(feed)
             values = self._values(self._call(instance, jobs, feed), len(jobs))
@@ -156,10 +167,10 @@ class ThreadLane(Lane):
         """`_work` for the commonest kind of node, flattened: this is most of the engine's cost."""
         packet, inputs, ready = job
         stage, instance = self.stage, self._instances[None]
-        if packet.verdict is not None:
-            stage.outlet.send(packet, None, ready)
+        if (packet.verdict or packet.deadline) and not stage.still_wanted(job):
             return
         start = perf_counter()
+        self._calls[self.index] = start, 1
         try:
             if self._info.call_context is None:
                 value = instance.call(*inputs)
@@ -169,6 +180,7 @@ class ThreadLane(Lane):
             self._deliver([job], [error], True, start, self._cpu_used())
             return
         now = perf_counter()
+        self._calls[self.index] = None
         work, cpu = now - start, self._cpu_used()
         packet.timings[stage.name] = StageTiming(
             milliseconds(start - self._origin),
@@ -178,6 +190,8 @@ class ThreadLane(Lane):
             self.index,
         )
         stage.outlet.send(packet, value, now)
+        if self._waiting:
+            self._status.nudge()
 
     def _cpu_used(self) -> float:
         """Since the last call, as a lane uses next to none in between, and the clock is slow."""
@@ -190,10 +204,12 @@ class ThreadLane(Lane):
         self._instances[feed] = instance
         return instance
 
-    def _leave(self, feed: "Feed | None") -> None:
+    def _leave(self, feed: "Feed | None") -> bool:
         with self._failing_the_run(feed):
             if feed in self._instances:
-                self._instances.pop(feed).leave()
+                self._instances.pop(feed).leave(self._error(feed))
+            return True
+        return False
 
 
 class AsyncLane(Lane):
@@ -240,14 +256,13 @@ class AsyncLane(Lane):
             if own:
                 await self._work(own, feed)
             elif feed is not None:
-                await self._leave(feed)
-                feed.instance_closed()
+                feed.instance_closed(cleanly=await self._leave(feed))
 
     async def _work(self, jobs: list[Job], feed: "Feed | None") -> None:
         jobs = list(filter(self.stage.still_wanted, jobs))
         if not jobs:
             return
-        start = perf_counter()
+        start = self._begin(len(jobs))
         try:
             instance = self._instances.get(feed) or await self._instance(feed)
             values = self._values(await self._call(instance, jobs, feed), len(jobs))
@@ -262,10 +277,12 @@ class AsyncLane(Lane):
         self._instances[feed] = instance
         return instance
 
-    async def _leave(self, feed: "Feed | None") -> None:
+    async def _leave(self, feed: "Feed | None") -> bool:
         with self._failing_the_run(feed), anyio.CancelScope(shield=True):
             if feed in self._instances:
-                await self._instances.pop(feed).aleave()
+                await self._instances.pop(feed).aleave(self._error(feed))
+            return True
+        return False
 
 
 def start_lane(stage: Stage, index: int) -> Lane:

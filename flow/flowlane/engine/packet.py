@@ -1,5 +1,6 @@
 """A frame on its way through the graph."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flowlane.evidence.reports import Outcome, StageTiming
@@ -22,8 +23,10 @@ class Packet:
     __slots__ = (
         "arrived",
         "branches",
+        "deadline",
         "feed",
         "frame",
+        "is_inside",
         "joins",
         "kept",
         "outputs",
@@ -31,6 +34,7 @@ class Packet:
         "size",
         "time",
         "timings",
+        "utc",
         "verdict",
     )
 
@@ -41,6 +45,9 @@ class Packet:
         self.arrived = arrived
         self.position = 0  # among the stream's admitted frames
         self.branches = 1  # still to end
+        self.is_inside = False  # and no longer waiting to get in
+        self.deadline: float | None = None
+        self.utc: datetime | None = None
         self.size: tuple[int, int] | None = None
         self.kept: object = None
         self.verdict: Verdict | None = None

@@ -1,32 +1,41 @@
-"""A stream's own thread: it reads a frame, waits for a credit, and sends it into the graph."""
+"""A stream's own thread: it reads frames, numbers and paces them, and sends them on."""
 
 from collections.abc import AsyncIterable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
 from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
 
+from flowlane.credentials import leaks
 from flowlane.engine.bridge import Bridge
+from flowlane.engine.channel import Closed
 from flowlane.engine.context import Context
 from flowlane.engine.feed import Feed
 from flowlane.engine.host import ThreadWorker, Worker
 from flowlane.engine.instance import Instance, call_with
 from flowlane.engine.packet import Packet
 from flowlane.engine.state import State
+from flowlane.errors import StreamError, describe
 from flowlane.evidence.ledger import milliseconds
 from flowlane.evidence.reports import StageTiming
 from flowlane.values.frame import Frame
+
+_UNTIMED_RATE = 30
+_MOST_UNOBSERVED = 10_000  # reports; past this an observer is stuck, and memory must not grow
 
 
 class Reader:
     def __init__(self, feed: Feed, state: State) -> None:
         self.feed, self._state = feed, state
-        self._stopped = False
-        self._count = 0
+        self._account, self._stopped = feed.account, feed.link.stopped
         self._cpu_read = 0.0
+        self._first_frame = self._account.next_frame  # a stream that is added again carries on
+        self._time_offset = self._account.time_now()
+        self._zero: float | None = None  # when a live stream's time was 0
         self._bridge: Bridge | None = None
-        self._source: Iterable[Any] = feed.stream.source
+        self._source: Iterable[Any] = feed.source.target
         if isinstance(self._source, AsyncIterable):
             self._source = self._bridge = Bridge(self._source, feed.name, state)
         feed.start()
@@ -36,9 +45,7 @@ class Reader:
         ]
 
     def stop(self) -> None:
-        """Read no more. A frame that is already read still goes in, without a credit."""
-        self._stopped = True
-        self.feed.credits.close()
+        self.feed.stop_reading()
         if self._bridge is not None:
             self._bridge.stop()
 
@@ -49,21 +56,23 @@ class Reader:
                 while not self._stopped and self._read_one(items):
                     pass
         except BaseException as error:
-            self.feed.end_reading(error)
+            self.feed.end_reading(StreamError(describe(error)) if leaks(error) else error)
         else:
-            self.feed.end_reading(cut_short=self._stopped)
+            self.feed.end_reading(cut_short=bool(self._stopped))
         finally:
             if self._bridge is not None:
                 self._bridge.stop()
 
     def _open(self, stack: ExitStack) -> Iterator[Any]:
         stage = self._state.source
+        if self.feed.source.error is not None:
+            raise self.feed.source.error
         if stage is None:
             return iter(self._source)
         info, ctx = stage.step.info, Context(stage, self.feed)
         instance = Instance(info, self.feed.options[stage.name], ctx)
         instance.enter()
-        stack.callback(instance.leave)
+        stack.push(lambda kind, error, trace: instance.leave(error))
         made: Iterable[Any] = call_with(instance.call, (self._source,), info.call_context, ctx)
         items = iter(made)
         if hasattr(items, "close"):  # only this thread may close what the source has open
@@ -71,29 +80,47 @@ class Reader:
         return items
 
     def _read_one(self, items: Iterator[Any]) -> bool:
-        start = perf_counter()
+        feed, start = self.feed, perf_counter()
         try:
             yielded = next(items)
         except StopIteration:
             return False
-        work = perf_counter() - start
-        item, packet = self._pack(yielded, start)
-        if not self.feed.enter(packet):
-            return False
-        self.feed.credits.take()
         now = perf_counter()
-        packet.arrived = now - work  # a file's latency leaves out its wait for a credit
-        self._send(item, packet, work, now)
+        item, packet = self._pack(yielded, now)
+        if feed.link.attempts:
+            feed.link.restore()
+        if feed.is_live:
+            self._post(item, packet, now - start)
+            return True
+        if not feed.enter(packet):
+            return False
+        feed.credits.take()
+        if self._state.gate.live:
+            feed.ask_the_gate()
+            with suppress(Closed):
+                feed.turns.get()
+        work, now = now - start, perf_counter()
+        packet.arrived = now - work  # a file's latency leaves out its wait to get in
+        packet.is_inside = True
+        self._time_the_source(packet, packet.arrived, work)
+        self._state.entry.send(packet, item, now)
         return True
 
-    def _pack(self, yielded: Any, arrived: float) -> tuple[Any, Packet]:
-        item, seconds = yielded, None
+    def _pack(self, yielded: Any, now: float) -> tuple[Any, Packet]:
+        account = self._account
+        item, seconds, frame = yielded, None, account.next_frame
         if self._state.source is not None:
-            if type(yielded) is not tuple or len(yielded) != 2:
+            if type(yielded) is not tuple or len(yielded) not in (2, 3):
                 raise TypeError(f"a source yields (item, time), not {type(yielded).__name__}")
-            item, seconds = yielded[0], None if yielded[1] is None else float(yielded[1])
-        packet = Packet(self.feed, self._count, seconds, arrived)
-        self._count += 1
+            item = yielded[0]
+            if yielded[1] is not None:
+                seconds = account.last_time = round(float(yielded[1]) + self._time_offset, 6)
+            if len(yielded) == 3:
+                frame = self._first_frame + int(yielded[2])
+                if frame < account.next_frame:
+                    raise ValueError(f"a source's frame numbers must rise, but {frame} did not")
+        packet = Packet(self.feed, frame, seconds, now)
+        account.next_frame, account.last_frame_at = frame + 1, now
         if isinstance(item, Frame):
             packet.size = item.width, item.height
         elif isinstance(item, np.ndarray) and item.shape[2:] == (3,):
@@ -102,11 +129,35 @@ class Reader:
             packet.kept = item
         return item, packet
 
-    def _send(self, item: Any, packet: Packet, work: float, now: float) -> None:
+    def _post(self, item: Any, packet: Packet, waited: float) -> None:
+        feed, now = self.feed, packet.arrived
+        if feed.is_paced and packet.time is None:
+            packet.time = round((packet.frame - self._first_frame) / _UNTIMED_RATE, 6)
+            packet.time += self._time_offset
+        if self._zero is None:
+            self._zero = now - (self._time_offset if packet.time is None else packet.time)
+        if packet.time is None:
+            packet.time = round(now - self._zero, 6)
+        self._account.last_time = packet.time
+        self._time_the_source(packet, now, waited)
+        if feed.is_paced:  # it arrives when it is due, so a reader that stalls cannot hide it
+            packet.arrived = self._zero + packet.time
+            self._stopped.wait(packet.arrived)
+            self._account.last_frame_at = perf_counter()
+        packet.utc = datetime.now(UTC) - timedelta(seconds=perf_counter() - packet.arrived)
+        if feed.source.stream.max_latency is not None:
+            packet.deadline = packet.arrived + float(feed.source.stream.max_latency)
+        feed.post(packet, item)
+        while self._state.unobserved() > _MOST_UNOBSERVED:
+            if self._stopped.wait(perf_counter() + 0.05):
+                return
+
+    def _time_the_source(self, packet: Packet, start: float, work: float) -> None:
         if self._state.source is not None:
             before, self._cpu_read = self._cpu_read, thread_time()
             cpu = min(self._cpu_read - before, work)
-            start_ms = milliseconds(packet.arrived - self._state.ledger.origin)
+            if self.feed.is_live:  # the rest was spent waiting for the camera
+                start, work = start - cpu, cpu
+            start_ms = milliseconds(start - self._state.ledger.origin)
             timing = StageTiming(start_ms, 0.0, milliseconds(work), milliseconds(cpu))
             packet.timings[self._state.source.name] = timing
-        self._state.entry.send(packet, item, now)

@@ -1,5 +1,6 @@
 """Results on their way to the caller."""
 
+import threading
 from typing import TYPE_CHECKING
 
 from flowlane.engine.channel import Channel
@@ -12,19 +13,29 @@ if TYPE_CHECKING:
 
 
 class Results:
-    """An unread result keeps its stream's credit, so a slow caller holds the file back."""
+    """A file's unread result keeps its credit, so a slow caller holds the file back. A live
+    stream's wait in a short queue of their own, where the newest displaces the oldest."""
 
     def __init__(self) -> None:
-        self._channel: Channel[tuple[Result, Feed]] = Channel()
+        self._channel: Channel[tuple[Result | None, Feed]] = Channel()
+        self._lock = threading.Lock()
 
     def put(self, message: "Message") -> None:
         report, feed = message
         if feed is None or not isinstance(report, FrameReport):
             return
-        if report.result is None:
-            feed.credits.give_back()
-        else:
+        if report.result is not None and not feed.is_live:
             self._channel.put((report.result, feed))
+            return
+        with self._lock:
+            if report.result is not None:
+                feed.unread.append(report.result)
+                if len(feed.unread) > feed.credits.issued:
+                    feed.unread.popleft()
+                    feed.account.displaced += 1
+                else:
+                    self._channel.put((None, feed))
+            feed.release()
 
     def get(self) -> Result:
         return self._hand_over(*self._channel.get())
@@ -32,13 +43,16 @@ class Results:
     async def aget(self) -> Result:
         return self._hand_over(*await self._channel.aget())
 
-    @staticmethod
-    def _hand_over(result: Result, feed: "Feed") -> Result:
-        feed.credits.give_back()
-        return result
+    def _hand_over(self, result: Result | None, feed: "Feed") -> Result:
+        with self._lock:
+            if result is None:
+                return feed.unread.popleft()
+            feed.release()
+            return result
 
     def close(self) -> None:
         self._channel.close()
 
     def discard(self) -> None:
-        self._channel.take(len(self._channel))
+        for _, feed in self._channel.take(len(self._channel)):
+            feed.unread.clear()

@@ -1,76 +1,202 @@
-"""The run's streams, from waiting to ended. Only the supervisor's thread calls it."""
+"""The run's streams, from waiting to ended. Other threads call only `add` and `remove`."""
 
+import math
+import os
 from collections import deque
 from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
 
+from flowlane.config.text import unknown
+from flowlane.engine.channel import Flag
 from flowlane.engine.feed import Feed
 from flowlane.engine.host import Worker
 from flowlane.engine.reader import Reader
 from flowlane.engine.state import State
-from flowlane.errors import StreamError, describe
-from flowlane.graph.spec import Place
+from flowlane.errors import GraphError, StreamError, describe
+from flowlane.graph.sources import Source, check_stream
 from flowlane.graph.stream import Stream
 
+READER_GRACE = 0.5  # a blocked read cannot be woken, so it is not worth a long wait
 _FAILURES_SHOWN = 5
+_FILES_AT_ONCE = 4  # at least
+_ENDED_KEPT = 1000  # of the streams that were added, in the summary
 
 
 class Roster:
-    def __init__(self, streams: Sequence[Stream], state: State) -> None:
-        self._state = state
-        self.is_finite = bool(streams)
-        self._waiting: deque[Feed] = deque()
-        self._readers: list[Reader] = []
-        self._failed: list[Feed] = []
-        for stream in streams:
-            options = state.plan.options_for(stream, Place(f"stream '{stream.name}'"))
-            self._waiting.append(Feed(stream, options, state, is_only=len(streams) == 1))
+    def __init__(self, sources: Sequence[Source], state: State) -> None:
+        self._state, self._lock = state, state.ledger.lock
+        self._sources = sources
+        self.is_finite = bool(sources)
+        self.due = math.inf  # when `tend` next has something to do by the clock
+        self._open: dict[str, Feed] = {}  # until they have ended
+        self._urgent: deque[Feed] = deque()
+        self._queued: deque[Feed] = deque()
+        self._readers: dict[Feed, Reader] = {}
+        self._holding: set[Feed] = set()  # files that are being read, or have frames unreleased
+        self._leaving: dict[Feed, float] = {}
+        self._added: dict[str, None] = {}
+        self._count = len(sources)
+        self._failures: dict[str, BaseException] = {}
+        self._is_shut = False
+
+    def enrol(self, finished: set[str]) -> None:
+        """Line up the streams that the run began with, less those of an earlier run."""
+        is_only = len(self._sources) == 1
+        with self._lock:
+            # What is not a file may be a camera, which should not wait behind thousands of them.
+            for source in sorted(self._sources, key=_is_file):
+                if source.name not in finished:
+                    self._enrol(Feed(source, self._state, is_only=is_only))
+
+    def _enrol(self, feed: Feed) -> None:
+        stream = feed.source.stream
+        self._open[feed.name] = feed
+        can_wait = stream.is_location and not (stream.live or stream.realtime)
+        (self._queued if can_wait else self._urgent).append(feed)
+
+    def add(self, given: Any) -> str:
+        stream = given if isinstance(given, Stream) else Stream(given)
+        source = check_stream(stream, self._count, self._open, self._state.plan)
+        with self._lock:
+            if self._is_shut or self._state.status.closing:
+                raise StreamError(f"cannot add the stream '{source.name}': the run has ended")
+            if source.name in self._open and not self._open[source.name].ended:
+                raise GraphError(f"the run already has a stream named '{source.name}'")
+            self._count += 1
+            feed = Feed(source, self._state, is_only=False)
+            self._enrol(feed)
+            if self._queued and self._queued[-1] is feed and not _is_file(source):
+                self._queued.rotate()
+            self._added.pop(feed.name, None)
+            self._added[feed.name] = None
+            self._forget_the_oldest()
+        self._state.status.nudge()
+        return source.name
+
+    def _forget_the_oldest(self) -> None:
+        if len(self._added) > _ENDED_KEPT + len(self._open):
+            name = next(name for name in self._added if name not in self._open)
+            del self._added[name], self._state.ledger.streams[name]
+
+    def remove(self, name: str) -> Flag:
+        """Returns what is set once the stream has ended."""
+        with self._lock:
+            feed = self._open.get(name)
+            if feed is not None:
+                self._leaving.setdefault(feed, perf_counter())
+            elif name not in self._state.ledger.streams:
+                raise GraphError(unknown("stream", name, self._open))
+        self._state.status.nudge()
+        if feed is not None:
+            return feed.ended
+        (already := Flag()).set()
+        return already
 
     @property
     def feeds(self) -> list[Feed]:
         """Those that were started and have not been cleared away."""
-        return [reader.feed for reader in self._readers]
+        return list(self._readers)
 
     @property
     def workers(self) -> list[Worker]:
-        return [worker for reader in self._readers for worker in reader.workers]
+        return [worker for reader in self._readers.values() for worker in reader.workers]
 
     def tend(self) -> bool:
-        """Clear away ended streams and start waiting ones. True once none is left."""
-        for reader in list(self._readers):
-            if reader.feed.has_ended and all(worker.ended for worker in reader.workers):
-                self._clear(reader)
+        """Start, stop and clear away streams. True once a finite run has none left."""
+        with self._lock:
+            self.due = min(map(self._see_off, list(self._leaving)), default=math.inf)
+        for feed, reader in list(self._readers.items()):
+            if feed.ended and all(worker.ended for worker in reader.workers):
+                self._clear(feed)
+        with self._lock:
+            starting = self._take_startable()
+        for feed in starting:
+            self._readers[feed] = Reader(feed, self._state)
+        with self._lock:
+            self._is_shut = self.is_finite and not (self._open or self._readers)
+        return self._is_shut
+
+    def _take_startable(self) -> list[Feed]:
         state = self._state
-        state.most_open_streams = max(state.most_open_streams, len(self._waiting))
-        while self._waiting:
-            self._readers.append(Reader(self._waiting.popleft(), state))
-        return not self._readers
+        starting = [self._urgent.popleft() for _ in range(len(self._urgent))]
+        self._holding = {
+            f for f in self._holding if not f.is_live and (f.is_reading or f.released < f.read)
+        }
+        free = max(_FILES_AT_ONCE, state.threads // 2) - sum(f.is_reading for f in self._holding)
+        # Short files end before their credits run out, so what they leave in flight counts too.
+        if self._queued and free > 0:
+            left = sum(feed.read - feed.released for feed in self._holding if not feed.is_reading)
+            for _ in range(min(free, len(self._queued), max(0, state.in_flight() - left))):
+                starting.append(self._queued.popleft())
+                self._holding.add(starting[-1])
+        if starting:
+            reading = len(starting) + sum(feed.is_reading for feed in self._readers)
+            state.most_open_streams = max(state.most_open_streams, reading)
+        return starting
+
+    def _see_off(self, feed: Feed) -> float:
+        """Take a removed stream a step towards its end. Returns when the next step is due."""
+        reader, since, now = self._readers.get(feed), self._leaving[feed], perf_counter()
+        if reader is None:
+            for queue in (self._urgent, self._queued):
+                if feed in queue:
+                    queue.remove(feed)
+        elif now < since + READER_GRACE:
+            reader.stop()
+            return since + READER_GRACE
+        else:
+            reader.stop()
+            feed.end_reading(cut_short=True)
+            if not feed.ended and now < (last := since + READER_GRACE + self._state.grace):
+                return last
+            self._state.abandon(reader.workers)
+        feed.seal()
+        feed.end()
+        self._clear(feed)
+        return math.inf
 
     def stop_reading(self) -> None:
-        for reader in self._readers:
+        with self._lock:
+            self._is_shut = True
+        for reader in self._readers.values():
             reader.stop()
 
     def end_all(self) -> None:
-        for feed in self._waiting:
+        for feed in (*self._urgent, *self._queued):
             feed.seal()
-        for feed in (*self.feeds, *self._waiting):
+        for feed in (*self._readers, *self._urgent, *self._queued):
             feed.end()
-        for reader in list(self._readers):
-            self._clear(reader)
+            self._clear(feed)
 
-    def _clear(self, reader: Reader) -> None:
-        self._readers.remove(reader)
-        for worker in reader.workers:
+    def _clear(self, feed: Feed) -> None:
+        reader = self._readers.pop(feed, None)
+        for worker in reader.workers if reader else ():
             worker.join()
-        if reader.feed.error is not None:
-            self._failed.append(reader.feed)
+        with self._lock:
+            self._leaving.pop(feed, None)
+            if self._open.get(feed.name) is feed:
+                del self._open[feed.name]
+        if feed.error is not None and self.is_finite:
+            # Only the first keeps its traceback, and with it whatever the source had open.
+            is_first = not self._failures
+            self._failures[feed.name] = (
+                feed.error if is_first else StreamError(describe(feed.error))
+            )
 
     def failure(self) -> StreamError | None:
-        reasons = {feed.name: describe(feed.error) for feed in self._failed if feed.error}
-        if not reasons:
-            return None
-        lines = [f"stream '{name}' failed: {reason}" for name, reason in reasons.items()]
-        if len(lines) > _FAILURES_SHOWN:
-            lines[_FAILURES_SHOWN:] = [f"and {len(lines) - _FAILURES_SHOWN} more streams failed"]
-        error = StreamError("\n".join(lines), reasons)
-        error.__cause__ = self._failed[0].error
-        return error
+        return stream_error(self._failures) if self._failures else None
+
+
+def _is_file(source: Source) -> bool:
+    return source.stream.is_location and os.path.isfile(source.target)
+
+
+def stream_error(failures: dict[str, BaseException]) -> StreamError:
+    reasons = {name: describe(error) for name, error in failures.items()}
+    lines = [f"stream '{name}' failed: {reason}" for name, reason in reasons.items()]
+    if len(lines) > _FAILURES_SHOWN:
+        lines[_FAILURES_SHOWN:] = [f"and {len(lines) - _FAILURES_SHOWN} more streams failed"]
+    error = StreamError("\n".join(lines), reasons)
+    error.__cause__ = next(iter(failures.values()))
+    return error

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Awaitable, Iterator
-from contextlib import AsyncExitStack
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import anyio
 import anyio.lowlevel
@@ -16,6 +15,7 @@ from flowlane.evidence.summary import Summary
 from flowlane.values.result import Result
 
 _CHECKPOINT_EVERY = 0.001
+_HOST_GRACE = 0.1  # its tasks have ended by now, unless one was abandoned
 
 
 class _Face:
@@ -49,19 +49,21 @@ class Run(_Face):
             self._supervisor.opened.wait()
             if not self._supervisor.is_open:
                 self._raise_once()
-        except BaseException:
-            self._stop()
+        except BaseException as error:
+            self._stop(type(error))
             raise
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
-        self._stop()
+        self._stop(kind)
         if kind is None:
             self._raise_once()
 
-    def _stop(self) -> None:
+    def _stop(self, kind: type[BaseException] | None) -> None:
+        if kind is KeyboardInterrupt:
+            self._supervisor.hurry()
         self._status.abort()
         self._worker().ended.wait()
         self._worker().join()
@@ -90,6 +92,15 @@ class Run(_Face):
             pass
         return self.stats()
 
+    def add_stream(self, stream: Any) -> str:
+        """Start reading a location, an iterable or a Stream, and return its name."""
+        self._worker()
+        return self._supervisor.roster.add(stream)
+
+    def remove_stream(self, name: str) -> None:
+        """Stop reading a stream, and wait until its frames in flight are done."""
+        self._supervisor.roster.remove(name).wait()
+
     def close(self) -> None:
         """Read no more frames, and end once those in flight are done. Safe in a signal handler."""
         self._status.close()
@@ -116,15 +127,10 @@ class AsyncRun(_Face):
 
     def __init__(self, supervisor: Supervisor) -> None:
         super().__init__(supervisor)
-        self._tasks = AsyncExitStack()
         self._checkpoint_due = 0.0
 
     async def _enter(self) -> None:
-        host = self._supervisor.state.host
-        host.borrowed = True
-        self._supervisor.start()
-        group = await self._tasks.enter_async_context(anyio.create_task_group())
-        group.start_soon(host.serve, name="flowlane host")
+        self._supervisor.start(self._supervisor.state.host.borrow_this_loop)
         try:
             await self._supervisor.opened
             if not self._supervisor.is_open:
@@ -135,14 +141,12 @@ class AsyncRun(_Face):
 
     async def _stop(self) -> None:
         self._status.abort()
-        try:
-            with anyio.CancelScope(shield=True):
-                await self._worker().ended
-            self._worker().join()
-            self._results.discard()
-        finally:
-            # Closed without the block's exception, which a task group would wrap in a group.
-            await self._tasks.aclose()
+        with anyio.CancelScope(shield=True):
+            await self._worker().ended
+            with anyio.move_on_after(_HOST_GRACE):
+                await self._supervisor.state.host.ended
+        self._worker().join()
+        self._results.discard()
 
     def __aiter__(self) -> Self:
         return self
@@ -163,6 +167,15 @@ class AsyncRun(_Face):
         async for _ in self:
             pass
         return self.stats()
+
+    async def add_stream(self, stream: Any) -> str:
+        """As `Run.add_stream`."""
+        await anyio.lowlevel.checkpoint()
+        return self._supervisor.roster.add(stream)
+
+    async def remove_stream(self, name: str) -> None:
+        """As `Run.remove_stream`."""
+        await self._supervisor.roster.remove(name)
 
     def close(self) -> Awaitable[None]:
         """As `Run.close`, at once. Await what it returns to wait for the end as well."""

@@ -1,13 +1,16 @@
 """A node inside a run: where its inputs gather, and where its values go."""
 
+import copy
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from flowlane.config.types import takes_absent
+from flowlane.credentials import leaks
 from flowlane.engine.channel import Channel
 from flowlane.engine.packet import Job, Packet, Verdict
 from flowlane.errors import FlowlaneError, NodeError, describe
@@ -24,6 +27,19 @@ if TYPE_CHECKING:
 Message = tuple[FrameReport | Event, "Feed | None"]
 
 _ARRAYS = frozenset({np.ndarray, Tensor})
+_CONTAINERS = (dict, list, set, deque)
+
+
+def _snapshot(value: Any, depth: int = 8) -> Any:
+    """A node may return its own state and change it again before the result is read."""
+    if not (isinstance(value, _CONTAINERS) and depth):
+        return value
+    copied = copy.copy(value)
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, _CONTAINERS):
+                copied[key] = _snapshot(item, depth - 1)  # type: ignore[index]
+    return copied
 
 
 class Outlet:
@@ -35,7 +51,7 @@ class Outlet:
 
     def send(self, packet: Packet, value: Any, now: float) -> None:
         if self._output is not None:
-            packet.outputs[self._output] = value
+            packet.outputs[self._output] = _snapshot(value)
         if not self.consumers:
             packet.feed.end_branch(packet)
             return
@@ -59,6 +75,8 @@ class Stage:
         self._arity = len(step.spec.inputs) or 1
         self._needed = [i for i in range(self._arity) if not takes_absent(step.info.input_type(i))]
         self._is_simple = self._arity == 1 and not step.info.per_stream
+        # Each lane's call in progress: when it began, and for how many frames.
+        self.calls: list[tuple[float, int] | None] = [None]
         self._pools: dict[str, Pool] = {}
         self._lock = threading.Lock()
 
@@ -71,6 +89,7 @@ class Stage:
 
     def fix_lanes(self) -> None:
         self._lanes_fixed = True
+        self.calls += [None] * (self._lanes - len(self.calls))
 
     def threads(self) -> int:
         return max(1, self.state.threads // self.lanes())
@@ -119,9 +138,14 @@ class Stage:
 
     def still_wanted(self, job: Job) -> bool:
         """False, after passing it on, for a frame that was decided while it queued."""
-        if job[0].verdict is None:
+        packet = job[0]
+        # Checking the age at every stage would throw away work, and might deliver nothing at all.
+        is_overdue = packet.deadline is not None and time.perf_counter() > packet.deadline
+        if is_overdue and self is self.state.gate.costliest:
+            packet.feed.decide(packet, Verdict("dropped", self.name, "max_latency"))
+        if packet.verdict is None:
             return True
-        self.outlet.send(job[0], None, job[2])
+        self.outlet.send(packet, None, job[2])
         return False
 
     def finish(self, job: Job, value: Any, timing: StageTiming, now: float) -> None:
@@ -145,7 +169,7 @@ class Stage:
         wrapped: FlowlaneError = NodeError(describe(error), self.name, stream, frame)
         if frame is None and isinstance(error, FlowlaneError) and not isinstance(error, NodeError):
             wrapped = type(error)(f"node '{self.name}': {error}")
-        wrapped.__cause__ = error
+        wrapped.__cause__ = None if leaks(error) else error
         return wrapped
 
 
@@ -163,14 +187,19 @@ class OrderedStage(Stage):
     def frames_at_once(self) -> int:
         return self.step.batch.size
 
+    def lane_of(self, feed: "Feed") -> int:
+        """The stream's lane, or the one that it would get."""
+        if (lane := self._lane_of.get(feed)) is not None:
+            return lane
+        return min(range(self._lanes), key=list(self._lane_of.values()).count)
+
     def _enqueue(self, job: Job) -> None:
         feed, markers = job[0].feed, []
         with self._lock:
             if feed.is_settled:
                 return
             if feed not in self._lane_of:
-                loads = list(self._lane_of.values())
-                self._lane_of[feed] = min(range(self._lanes), key=loads.count)
+                self._lane_of[feed] = self.lane_of(feed)
                 self._early[feed], self._next[feed] = {}, 0
             early = self._early[feed]
             early[job[0].position] = job
@@ -204,16 +233,30 @@ class ObserverStage(Stage):
 
     def __init__(self, step: "Step", state: "State", onward: Callable[[Message], None]) -> None:
         super().__init__(step, state)
-        self._onward = onward
+        self.onward = onward
+        self._held: deque[Message] = deque()
+
+    def step_aside(self) -> None:
+        """Pass on what the node never got to, should its thread have been abandoned."""
+        self.channels[0].take(len(self.channels[0]))
+        while self._held:
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        with self._lock:
+            if self._held:
+                self.onward(self._held.popleft())
 
     def observe(self, message: Message) -> None:
-        self.channels[0].put((cast(Packet, message), message[:1], time.perf_counter()))
+        with self._lock:
+            self._held.append(message)
+            self.channels[0].put((cast(Packet, message), message[:1], time.perf_counter()))
 
     def still_wanted(self, job: Job) -> bool:
         return True
 
     def finish(self, job: Job, value: Any, timing: StageTiming, now: float) -> None:
-        self._onward(cast(Message, job[0]))
+        self._pass_on()
 
     def fail(self, job: Job, error: BaseException, timing: StageTiming) -> None:
         message = cast(Message, job[0])
@@ -221,7 +264,7 @@ class ObserverStage(Stage):
             self.state.status.fail(self.node_error(error))
         elif isinstance(message[0], FrameReport):  # an event about an event might never end
             self.state.ledger.event("observer_failed", "warning", {"reason": describe(error)})
-        self._onward(message)
+        self._pass_on()
 
 
 def build_stages(

@@ -1,18 +1,20 @@
 """What all parts of one run share."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from flowlane.engine.channel import Channel
 from flowlane.engine.folder import Folder
-from flowlane.engine.host import Host
+from flowlane.engine.gate import Gate
+from flowlane.engine.host import Host, Worker
 from flowlane.engine.results import Results
 from flowlane.engine.stage import Message, ObserverStage, SourceStage, Stage, build_stages
 from flowlane.errors import FlowlaneError, describe
 from flowlane.evidence.ledger import Ledger
 from flowlane.evidence.machine import describe_machine, library_versions
+from flowlane.evidence.plain import as_json
 from flowlane.evidence.summary import FORMAT_VERSION, RunState, Summary
 from flowlane.graph.plan import Plan
 
@@ -46,11 +48,17 @@ class RunStatus:
         """For the supervisor alone: wait for a condition whose changes come with a nudge."""
         deadline = None if seconds is None else time.perf_counter() + seconds
         while not done():
-            try:
-                self._nudges.get(deadline)
-            except TimeoutError:
+            if not self.wait(deadline):
                 return False
-            self._nudges.take(len(self._nudges))
+        return True
+
+    def wait(self, deadline: float | None) -> bool:
+        """For the supervisor alone: wait for a nudge."""
+        try:
+            self._nudges.get(deadline)
+        except TimeoutError:
+            return False
+        self._nudges.take(len(self._nudges))
         return True
 
 
@@ -63,20 +71,21 @@ class State:
         threads: int,
         in_flight: int | None,
         keep_frames: bool,
+        grace: float,
     ) -> None:
         self.plan, self.folder, self.threads, self.keep_frames = plan, folder, threads, keep_frames
+        self.grace = grace
         self.status = RunStatus()
         self.host = Host()
         self.results = Results()
         self.phase: RunState = "running"
-        self.open_streams = 0
         self.most_open_streams = 1
         self.has_fixed_credits = in_flight is not None
         self._graph, self._in_flight = graph, in_flight
         self._started = datetime.now(UTC)
 
         self.publish: Callable[[Message], None] = self.results.put
-        self.observers: list[Stage] = []
+        self.observers: list[ObserverStage] = []
         # Observers are chained ahead of the caller, so a result is on record before it is seen.
         for step in reversed(plan.observers):
             observer = ObserverStage(step, self, self.publish)
@@ -84,6 +93,7 @@ class State:
             self.publish = observer.observe
         self.source = SourceStage(plan.source, self) if plan.source else None
         self.stages, self.entry = build_stages(plan, self, self.source)
+        self.gate = Gate(self.stages)
         self._timed: list[Stage] = [*filter(None, [self.source]), *self.stages]
         self.ledger = Ledger(
             [stage.name for stage in self._timed], lambda event: self.publish((event, None))
@@ -107,8 +117,8 @@ class State:
         return {
             "version": FORMAT_VERSION,
             "started": self._started.isoformat(timespec="milliseconds"),
-            "graph": self._graph,
-            "models": models,
+            "graph": as_json(self._graph),
+            "models": as_json(models),
             "providers": {name: facts["provider"] for name, facts in models.items()},
             "threads": self.threads,
             "in_flight": self.in_flight(),
@@ -116,6 +126,18 @@ class State:
             "machine": describe_machine(),
             "libraries": library_versions(),
         }
+
+    def unobserved(self) -> int:
+        return sum(len(observer.channels[0]) for observer in self.observers)
+
+    def abandon(self, workers: Sequence[Worker]) -> list[Worker]:
+        """Join the workers that have ended, and name those that have not."""
+        stuck = [worker for worker in workers if not worker.ended]
+        for worker in workers:
+            worker.join()
+        for worker in stuck:
+            self.ledger.event("thread_abandoned", "warning", {"thread": worker.name})
+        return stuck
 
     def close_pools(self) -> None:
         for stage in (*self._timed, *self.observers):

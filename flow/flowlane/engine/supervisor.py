@@ -4,9 +4,8 @@ The caller only sets flags and waits for others, so Ctrl-C or a cancellation can
 middle of an opening or a shutdown.
 """
 
-import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from flowlane.engine.budget import thread_budget
@@ -14,13 +13,15 @@ from flowlane.engine.channel import Flag
 from flowlane.engine.folder import Folder
 from flowlane.engine.host import ThreadWorker, Worker
 from flowlane.engine.lane import Lane, start_lane
-from flowlane.engine.roster import Roster
+from flowlane.engine.resume import EarlierRun
+from flowlane.engine.roster import READER_GRACE, Roster, stream_error
 from flowlane.engine.stage import Stage
 from flowlane.engine.state import State
 from flowlane.graph.plan import Plan
-from flowlane.graph.stream import Stream
+from flowlane.graph.sources import Source
 
-_READER_GRACE = 0.5  # a blocked read cannot be woken, so it is not worth a long wait
+_HURRIED_GRACE = 0.5
+_LOOK_EVERY = 0.1  # for a node that is stuck, while frames drain
 
 
 class Supervisor:
@@ -28,30 +29,36 @@ class Supervisor:
         self,
         plan: Plan,
         graph: Mapping[str, Any],
-        streams: Sequence[Stream],
+        sources: Sequence[Source],
         *,
-        out: str | os.PathLike[str] | None,
+        folder: Folder | None,
         threads: int | None,
         in_flight: int | None,
         keep_frames: bool,
         grace: float,
     ) -> None:
-        folder = None if out is None else Folder(out)
-        self.state = State(plan, graph, folder, threads or thread_budget(), in_flight, keep_frames)
+        threads = threads or thread_budget()
+        self.state = State(plan, graph, folder, threads, in_flight, keep_frames, grace)
         self.status = self.state.status
-        self.roster = Roster(streams, self.state)
+        self.roster = Roster(sources, self.state)
+        self._sources = sources
         self.opened = Flag()  # or failed to
         self.is_open = False
         self.worker: Worker | None = None
-        self._grace = grace
         self._lanes: dict[Stage, list[Lane]] = {}
         self._abandoned: list[Worker] = []
 
-    def start(self) -> Worker:
+    def start(self, first: Callable[[], None] = lambda: None) -> Worker:
         if self.worker is not None:
             raise RuntimeError("a run can be entered only once; call graph.run() again")
+        first()
         self.worker = ThreadWorker("supervisor", self._supervise, self.opened.set)
         return self.worker
+
+    def hurry(self) -> None:
+        """Drop the frames in flight, and hardly wait for busy nodes."""
+        self.state.grace = min(self.state.grace, _HURRIED_GRACE)
+        self.status.abort()
 
     def _supervise(self) -> None:
         finished = False
@@ -68,15 +75,29 @@ class Supervisor:
         except BaseException as error:
             self.status.fail(error)
         finally:
-            self.state.host.close(time.perf_counter() + self._grace)
+            self.state.host.close(time.perf_counter() + self.state.grace)
+            if self.state.folder is not None:
+                self.state.folder.release()
             self.state.results.close()
 
     def _open(self) -> bool:
-        if self.state.folder is not None:
-            self.state.folder.prepare()
+        state, sources, earlier = self.state, self._sources, None
+        if sources and all(source.error for source in sources):  # so load no model for nothing
+            raise stream_error({source.name: source.error for source in sources if source.error})
+        if state.folder is not None:
+            state.folder.prepare()
+            if state.folder.is_resumed:
+                earlier = EarlierRun(state.folder.path, state.folder.shown, sources)
+                state.ledger.origin -= earlier.last_ms / 1000
         # Consumers open first, to say which memory they want; observers last, to see the models.
-        stages = [*reversed(self.state.stages), *self.state.observers]
-        return all(self._open_stage(stage) for stage in stages)
+        if not all(map(self._open_stage, reversed(state.stages))):
+            return False
+        if earlier is not None:
+            earlier.check_same(state.provenance())
+            earlier.take_over(state.ledger)
+            state.ledger.event("resumed", "info", {"skipped": len(earlier.finished)})
+        self.roster.enrol(earlier.finished if earlier else set())
+        return all(map(self._open_stage, state.observers))
 
     def _open_stage(self, stage: Stage) -> bool:
         def all_open() -> bool:
@@ -94,7 +115,10 @@ class Supervisor:
     def _serve(self) -> bool:
         """True if the streams came to their own end."""
         roster, status = self.roster, self.status
-        status.until(lambda: status.closing or (roster.tend() and roster.is_finite))
+        while not (status.closing or roster.tend()):
+            with self.state.ledger.lock:
+                due = self.state.gate.admit()
+            status.wait(min(due, roster.due))
         return not status.closing
 
     def _end_streams(self) -> None:
@@ -107,12 +131,18 @@ class Supervisor:
             for feed in roster.feeds:
                 feed.stop_after(None)
         roster.stop_reading()
-        status.until(lambda: all(w.ended for w in roster.workers), min(_READER_GRACE, self._grace))
-        self._abandon(roster.workers)
+        status.until(
+            lambda: all(w.ended for w in roster.workers), min(READER_GRACE, self.state.grace)
+        )
+        self.state.abandon(roster.workers)
         for feed in roster.feeds:
             feed.end_reading(cut_short=True)
-        status.until(lambda: settled() or status.aborted or status.error)
-        status.until(lambda: settled() or status.aborted, self._grace)
+        since = time.perf_counter()
+        while not status.until(lambda: settled() or status.aborted or status.error, _LOOK_EVERY):
+            calls = [call for stage in self.state.stages for call in stage.calls if call]
+            if calls and time.perf_counter() > max(since, min(calls)[0]) + self.state.grace:
+                self.hurry()
+        status.until(lambda: settled() or status.aborted, self.state.grace)
         for feed in roster.feeds:
             feed.seal()
         self.state.ledger.run.ended = time.perf_counter()
@@ -123,15 +153,16 @@ class Supervisor:
         self.roster.end_all()
         if failure := self.roster.failure():
             status.fail(failure)
-        state.phase = "failed" if status.error else "finished" if finished else "stopped"
+        state.phase = "finished" if finished else "stopped"
         for observer in state.observers:
+            state.phase = "failed" if status.error else state.phase
+            state.publish = observer.onward  # for what is still to be said about this one
             self._close_stages([observer], cancel=False)
+            observer.step_aside()
         if status.error:
             state.phase = "failed"
         if not self._abandoned:  # freeing pinned memory would wait for the stuck thread's lock
             state.close_pools()
-        if state.folder is not None:
-            state.folder.remove_if_unused()
 
     def _close_stages(self, stages: Sequence[Stage], *, cancel: bool) -> None:
         status = self.status
@@ -148,13 +179,5 @@ class Supervisor:
         if cancel:
             for worker in workers:
                 worker.cancel()
-        status.until(ended, self._grace)
-        self._abandoned += self._abandon(workers)
-
-    def _abandon(self, workers: Sequence[Worker]) -> list[Worker]:
-        stuck = [worker for worker in workers if not worker.ended]
-        for worker in workers:
-            worker.join()
-        for worker in stuck:
-            self.state.ledger.event("thread_abandoned", "warning", {"thread": worker.name})
-        return stuck
+        status.until(ended, self.state.grace)
+        self._abandoned += self.state.abandon(workers)

@@ -10,6 +10,7 @@ from typing import Any
 
 from flowlane.config.text import unknown
 from flowlane.evidence.log import LEVELS, log_event
+from flowlane.evidence.plain import as_json
 from flowlane.evidence.reports import Event, FrameReport
 from flowlane.evidence.summary import (
     FORMAT_VERSION,
@@ -32,15 +33,49 @@ class Account:
     expected_frames: int | None = None
     started: float | None = None
     ended: float | None = None
+    earlier_seconds: float = 0.0  # before it was resumed, or added again
+    covered_until: float = 0.0
+    live: bool = False
+    next_frame: int = 0
+    last_time: float | None = None
+    last_frame_at: float | None = None
+    reopenings: int = 0
+    reconnects: int = 0
+    displaced: int = 0
 
     def seconds(self, now: float) -> float:
-        return 0.0 if self.started is None else (self.ended or now) - self.started
+        own = 0.0 if self.started is None else (self.ended or now) - self.started
+        return self.earlier_seconds + own
+
+    def cover(self, start: float, end: float) -> None:
+        """Count a span of an earlier run's clock. Spans come in about the order of their ends."""
+        self.earlier_seconds += max(0.0, end - max(start, self.covered_until))
+        self.covered_until = max(self.covered_until, end)
+
+    def time_now(self) -> float:
+        """The stream's `time`, had it gone on running since its last frame."""
+        if self.last_time is None or self.last_frame_at is None:
+            return 0.0
+        return round(self.last_time + time.perf_counter() - self.last_frame_at, 6)
 
     def summary(self, now: float) -> StreamSummary:
         counts = self.frames.counts()
         fps = rate(counts.done, self.seconds(now))
-        latency = self.frames.latency()
-        return StreamSummary(counts, fps, latency, self.state, self.error, self.expected_frames)
+        age = None if self.last_frame_at is None else (self.ended or now) - self.last_frame_at
+        return StreamSummary(
+            frames=counts,
+            fps=fps,
+            latency_ms=self.frames.latency(),
+            state=self.state,
+            error=self.error,
+            expected_frames=self.expected_frames,
+            live=self.live,
+            last_frame_age_ms=None if age is None else milliseconds(max(0, age)),
+            reconnects=self.reconnects,
+            drops=MappingProxyType(dict(self.frames.drops)),
+            late=self.frames.late,
+            displaced=self.displaced,
+        )
 
 
 class Ledger:
@@ -54,6 +89,38 @@ class Ledger:
         self.models: dict[str, dict[str, Any]] = {}
         self._stages = {name: StageTally() for name in stages}
         self._publish = publish
+
+    def open_account(self, name: str) -> Account:
+        """A stream that is added again under its name carries on its old page."""
+        if name not in self.streams:
+            self.streams[name] = Account()
+            return self.streams[name]
+        account = self.streams[name]
+        account.earlier_seconds = account.seconds(time.perf_counter())
+        account.state, account.reopenings = "waiting", account.reopenings + 1
+        account.error = account.started = account.ended = account.expected_frames = None
+        account.live = False
+        return account
+
+    def start(self, account: Account) -> None:
+        account.state, account.started = "running", time.perf_counter()
+        self.run.started = self.run.started or account.started
+
+    def restore(self, report: FrameReport) -> None:
+        """Enter a frame of the earlier run that this one resumes."""
+        with self.lock:
+            if report.stream not in self.streams:
+                self.streams[report.stream] = Account(state="stopped")
+            account = self.streams[report.stream]
+            self.enter(account)
+            self.settle(account, report)
+            for page in (account, self.run):
+                page.cover(report.arrived_ms / 1000, (report.arrived_ms + report.latency_ms) / 1000)
+
+    def restore_end(self, name: str, state: StreamState, error: str | None) -> None:
+        with self.lock:
+            account = self.streams.setdefault(name, Account())
+            account.state, account.error = state, error
 
     def enter(self, account: Account) -> None:
         self.run.frames.read += 1
@@ -79,7 +146,7 @@ class Ledger:
         if level not in LEVELS:
             raise ValueError(unknown("level", level, LEVELS))
         at_ms = milliseconds(time.perf_counter() - self.origin)
-        event = Event(name, at_ms, level, fields, node, stream, frame)
+        event = Event(name, at_ms, level, as_json(fields), node, stream, frame)
         self._publish(event)
         log_event(event)
 

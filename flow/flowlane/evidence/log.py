@@ -13,7 +13,8 @@ def log_event(event: Event) -> None:
     place = {"node": event.node, "stream": event.stream, "frame": event.frame}
     fields = {key: value for key, value in place.items() if value is not None}
     if logger := _logger(LEVELS[event.level]):
-        getattr(logger, event.level)(event.name, **{**event.fields, **fields})
+        own = {"event_" if key == "event" else key: value for key, value in event.fields.items()}
+        getattr(logger, event.level)(event.name, **{**own, **fields})
 
 
 def _logger(level: int) -> Any:

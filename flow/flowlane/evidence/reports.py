@@ -32,6 +32,7 @@ class FrameReport(Struct, frozen=True):
     stages: Mapping[str, StageTiming]
     node: str | None = None
     reason: str | None = None
+    late: bool = False  # done, but after its stream's max_latency
     result: Result | None = None
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 FORMAT_VERSION = 1
 
 RunState = Literal["running", "finished", "stopped", "failed"]
-StreamState = Literal["waiting", "running", "finished", "stopped", "failed"]
+StreamState = Literal["waiting", "running", "reconnecting", "finished", "stopped", "failed"]
 
 
 class FrameCounts(Struct, frozen=True):
@@ -39,6 +39,12 @@ class StreamSummary(Struct, frozen=True):
     state: StreamState
     error: str | None
     expected_frames: int | None
+    live: bool
+    last_frame_age_ms: float | None
+    reconnects: int
+    drops: Mapping[str, int]
+    late: int
+    displaced: int
 
 
 class StageSummary(Struct, frozen=True):

@@ -19,7 +19,8 @@ class FrameTally:
     """Outcomes and latencies, of one stream or of the whole run."""
 
     def __init__(self) -> None:
-        self.read = 0
+        self.read = self.late = 0
+        self.drops: Counter[str] = Counter()
         self._outcomes = {"done": 0, "dropped": 0, "failed": 0}
         self._latency = Histogram()
         self._unfolded: list[float] = []
@@ -27,7 +28,10 @@ class FrameTally:
 
     def add(self, report: FrameReport) -> None:
         self._outcomes[report.outcome] += 1
-        if report.outcome == "done":
+        if report.outcome == "dropped":
+            self.drops[report.reason or ""] += 1
+        elif report.outcome == "done":
+            self.late += report.late
             self._distribution = None
             self._unfolded.append(report.latency_ms)
             if len(self._unfolded) >= _FOLD_EVERY:

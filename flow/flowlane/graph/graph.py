@@ -9,13 +9,16 @@ from msgspec import Meta, Struct
 
 from flowlane.config.conversion import Duration, convert
 from flowlane.config.text import plain
+from flowlane.engine.folder import Folder
 from flowlane.engine.run import Run
 from flowlane.engine.supervisor import Supervisor
 from flowlane.errors import GraphError
+from flowlane.graph.disclosure import without_secrets
 from flowlane.graph.plan import Plan, make_plan
+from flowlane.graph.sources import check_streams
 from flowlane.graph.spec import NodeSpec, Place, fill
 from flowlane.graph.step import check_node
-from flowlane.graph.stream import Stream, name_streams
+from flowlane.graph.stream import Stream
 
 FORMAT_VERSION = 1
 
@@ -43,6 +46,7 @@ class Graph:
         self._params = dict(params or {})
         self._nodes: dict[str, NodeSpec] = {}
         self._places: dict[str, Place] = {}  # of what is not a node, in a loaded file
+        self._secret_params: set[str] = set()
 
     @property
     def params(self) -> Mapping[str, Any]:
@@ -74,13 +78,14 @@ class Graph:
         """Raise what `run` would for a wrong graph or model, without opening any node."""
         plan = self._plan()
         self._limits()
-        for stream in name_streams(self.streams):
+        for stream in (s if isinstance(s, Stream) else Stream(s) for s in self.streams):
             plan.options_for(stream, self._place(f"stream '{stream.name}'"))
 
     def run(
         self,
         *streams: Any,
         out: str | os.PathLike[str] | None = None,
+        resume: bool = False,
         threads: int | None = None,
         keep_frames: bool = False,
         grace: float | str = 5.0,
@@ -88,17 +93,20 @@ class Graph:
         """A run over these streams, or else the graph's own, to enter with `with` or `async with`.
 
         out: the folder for results, evidence and summary. Nothing is written without it.
+        resume: carry on the run in `out`, skipping the files that it finished.
         threads: the thread budget; by default the cores that this process may use.
         keep_frames: give each result its `image`.
         grace: how long a stop waits for a busy node before it abandons that thread.
         """
+        if resume and out is None:
+            raise GraphError("resume=True needs the earlier run's folder as out=")
         plan = self._plan() if out is None else _recorded(self._plan())
         limits = self._limits(threads=threads, grace=grace)
         supervisor = Supervisor(
             plan,
             self.to_dict(),
-            name_streams(streams or self.streams),
-            out=out,
+            check_streams(streams or self.streams, plan),
+            folder=None if out is None else Folder(out, resume=resume),
             threads=limits.threads,
             in_flight=limits.in_flight,
             keep_frames=keep_frames,
@@ -107,7 +115,7 @@ class Graph:
         return Run(supervisor)
 
     def to_dict(self) -> dict[str, Any]:
-        """The graph as its YAML file would hold it, less its streams."""
+        """The graph as its YAML file would hold it, less its streams and credentials."""
         data = {
             "version": FORMAT_VERSION,
             "params": self.params or None,
@@ -115,7 +123,8 @@ class Graph:
             "nodes": {name: spec.to_dict() for name, spec in self._nodes.items()},
             "outputs": self._output_names(),
         }
-        return {key: value for key, value in data.items() if value is not None}
+        given = {key: value for key, value in data.items() if value is not None}
+        return without_secrets(given, self._secret_params)
 
     def __repr__(self) -> str:
         return f"Graph({', '.join(self._nodes)})"
@@ -139,12 +148,14 @@ class Graph:
 
 
 def _recorded(plan: Plan) -> Plan:
-    """The plan with a `record` node, if it has none."""
+    """The plan with a `record` node last, where it learns how the other observers ended."""
     name = "record"
     while any(step and step.name == name for step in (plan.source, *plan.steps, *plan.observers)):
         name += "_"
     record = check_node(NodeSpec(name, "record", (), {}, {}, Place(f"node '{name}'")), {})
     assert record is not None
-    if any(step.info.target is record.info.target for step in plan.observers):
-        return plan
-    return replace(plan, observers=[record, *plan.observers])
+    own = [step for step in plan.observers if step.info.target is record.info.target]
+    if len(own) > 1:
+        raise GraphError(own[1].spec.place.message(f"'{own[0].name}' records the run already"))
+    others = [step for step in plan.observers if step not in own]
+    return replace(plan, observers=[*others, *(own or [record])])

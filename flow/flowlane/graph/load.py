@@ -13,10 +13,10 @@ from flowlane.errors import GraphError
 from flowlane.graph.graph import FORMAT_VERSION, Graph
 from flowlane.graph.spec import NodeSpec, Place, fill
 from flowlane.graph.step import Wiring
-from flowlane.graph.stream import Stream
+from flowlane.graph.stream import SETTINGS, Stream
 
 _GRAPH_KEYS = ("version", "params", "streams", "nodes", "outputs", "in_flight")
-_STREAM_KEYS = ("source", "params")
+_STREAM_KEYS = ("source", "params", *SETTINGS)
 
 
 def load(graph: str | os.PathLike[str], /, **params: Any) -> Graph:
@@ -44,6 +44,8 @@ def load(graph: str | os.PathLike[str], /, **params: Any) -> Graph:
         place = Place(f"stream '{name}'", file, streams.lines[name])
         loaded._places[place.what] = place
         with place.blamed():
+            for key in ("user", "password") if isinstance(entry, Mapping) else ():
+                fill(entry.get(key), loaded._params, loaded._secret_params)
             loaded.streams.append(_stream(name, fill(entry, loaded._params, set())))
     loaded.check()
     return loaded
@@ -94,4 +96,14 @@ def _stream(name: str, entry: Any) -> Stream:
     if "source" not in settings:
         raise ConfigError("'source' is missing")
     params = _section(settings.get("params"), "'params'")
-    return Stream(convert(settings["source"], Location), name=name, params=params)
+    given = {key: _setting(key, settings[key]) for key in SETTINGS if key in settings}
+    try:
+        return Stream(convert(settings["source"], Location), name=name, params=params, **given)
+    except GraphError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _setting(key: str, value: Any) -> Any:
+    if key in ("user", "password") and isinstance(value, Text):
+        return value.text  # whatever it looks like
+    return value if key in ("user", "password") else convert(value, SETTINGS[key])

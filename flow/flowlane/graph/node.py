@@ -1,7 +1,7 @@
 """What a callable's signature and decorator say about it as a node."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any, TypeVar, get_args, overload
@@ -28,6 +28,7 @@ def node(
     batched: bool = False,
     observer: bool = False,
     check: Callable[..., object] | None = None,
+    expand: Callable[[str], Sequence[str]] | None = None,
 ) -> Callable[[T], T]: ...
 def node(
     target: T | None = None,
@@ -38,6 +39,7 @@ def node(
     batched: bool = False,
     observer: bool = False,
     check: Callable[..., object] | None = None,
+    expand: Callable[[str], Sequence[str]] | None = None,
 ) -> T | Callable[[T], T]:
     """Say what a node's signature cannot. Any callable is a node without this.
 
@@ -46,13 +48,14 @@ def node(
     batched: takes a list per input, and returns a list as long.
     observer: takes every FrameReport and Event.
     check: called with the node's options when the graph is checked; raises if they are wrong.
+    expand: for a source, turns a location into those that it stands for, each its own stream.
     """
     if source + observer + per_stream > 1 or (source and batched):
         raise GraphError("a source takes no other trait, and an observer only batched=True")
     traits = {"source": source, "per_stream": per_stream, "batched": batched, "observer": observer}
 
     def mark(marked: T) -> T:
-        setattr(marked, _TRAITS, {**traits, "check": check})
+        setattr(marked, _TRAITS, {**traits, "check": check, "expand": expand})
         return marked
 
     return mark if target is None else mark(target)
@@ -80,6 +83,7 @@ class NodeInfo:
     batched: bool = False
     observer: bool = False
     check: Callable[..., object] | None = field(default=None, repr=False)
+    expand: Callable[[str], Sequence[str]] | None = field(default=None, repr=False)
     is_async: bool = field(default=False, repr=False)
     required_inputs: int = field(default=1, repr=False)
     variadic: bool = field(default=False, repr=False)  # the last input is `*args`
@@ -113,6 +117,7 @@ def inspect_node(target: Any) -> NodeInfo:
     traits = getattr(getattr(target, "func", target), _TRAITS, None) or getattr(target, _TRAITS, {})
     inputs = [p for p in parameters if p.kind <= p.VAR_POSITIONAL and not _is_context(p)]
     _check_shape(call, traits, inputs)
+    _check_lifecycle(target, call, traits)
 
     unwrap = item_type if traits.get("batched") else lambda annotation: annotation
     output = unwrap(signature.return_annotation)
@@ -148,6 +153,16 @@ def _check_shape(call: Any, traits: Mapping[str, Any], inputs: list[inspect.Para
         raise ConfigError("a source cannot be async; give run() an async iterable instead")
     if _is(inspect.isgeneratorfunction, call) and not traits.get("source"):
         raise ConfigError("a generator can only be a source: mark it @flowlane.node(source=True)")
+
+
+def _check_lifecycle(target: Any, call: Any, traits: Mapping[str, Any]) -> None:
+    if not inspect.isclass(target):
+        if traits.get("per_stream") and hasattr(type(target), _TRAITS):
+            raise ConfigError("all streams would share this one instance; give its class instead")
+        return
+    enters_async = hasattr(target, "__aenter__") and not hasattr(target, "__enter__")
+    if enters_async and not inspect.iscoroutinefunction(call):
+        raise ConfigError("a class with __aenter__ needs an async __call__")
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:

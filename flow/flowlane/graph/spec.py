@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from flowlane.config.text import ConfigError, Section, Text, plain, unknown
+from flowlane.config.text import ConfigError, Section, Text, from_environment, plain, unknown
+from flowlane.credentials import ENVIRONMENT, redact
 from flowlane.errors import GraphError
 
-_REFERENCE = re.compile(r"(\$+)([A-Za-z_][\w-]*)")
+REFERENCE = re.compile(r"(\$+)([A-Za-z_][\w-]*)")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Place:
 
     def message(self, problem: str, line: int | None = None) -> str:
         where = ":".join(str(part) for part in (self.file, line or self.line) if part)
-        return ": ".join(part for part in (where, self.what, problem) if part)
+        return redact(": ".join(part for part in (where, self.what, problem) if part))
 
     @contextmanager
     def blamed(self, line: int | None = None) -> Iterator[None]:
@@ -68,7 +69,7 @@ def fill(value: Any, params: Mapping[str, Any], used: set[str]) -> Any:
     if type(value) is list:
         return [fill(item, params, used) for item in value]
     text = value.text if isinstance(value, Text) else value
-    if not isinstance(text, str) or not (match := _REFERENCE.fullmatch(text)):
+    if not isinstance(text, str) or not (match := REFERENCE.fullmatch(text)):
         return value
     if len(match[1]) > 1:  # `$$name` is the text `$name`
         return text[1:]
@@ -76,3 +77,17 @@ def fill(value: Any, params: Mapping[str, Any], used: set[str]) -> Any:
         raise ConfigError(unknown("param", match[2], params), getattr(value, "line", None))
     used.add(match[2])
     return params[match[2]]
+
+
+def fill_environment(value: Any) -> Any:
+    """`value`, as `fill` gave it, with each `${env:NAME}` replaced."""
+    if isinstance(value, Section):
+        filled = Section()
+        filled.update({key: fill_environment(item) for key, item in value.items()})
+        filled.lines = value.lines
+        return filled
+    if type(value) is list:
+        return [fill_environment(item) for item in value]
+    if isinstance(value, Text) and ENVIRONMENT.search(value.text):
+        return replace(value, text=from_environment(value.text), quoted=False)
+    return from_environment(value) if type(value) is str else value

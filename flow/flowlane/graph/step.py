@@ -12,7 +12,7 @@ from flowlane.config.plugins import find_plugin
 from flowlane.config.text import ConfigError
 from flowlane.errors import FlowlaneError, GraphError, describe
 from flowlane.graph.node import NodeInfo, inspect_node
-from flowlane.graph.spec import NodeSpec, fill
+from flowlane.graph.spec import NodeSpec, fill, fill_environment
 
 _OBSERVER_BATCH = 256
 
@@ -102,7 +102,7 @@ def _checked_options(
     spec: NodeSpec, info: NodeInfo, params: Mapping[str, Any], used: set[str]
 ) -> Mapping[str, Any]:
     with spec.place.blamed(spec.lines.get("with")):
-        given = fill(spec.options, params, used)
+        given = fill_environment(fill(spec.options, params, used))
         if misplaced := sorted(given.keys() & info.inputs.keys() - info.options.keys()):
             raise ConfigError(f"'{misplaced[0]}' is an input; options go after a * in a signature")
         options = check_options(info.options, given)

@@ -2,59 +2,67 @@
 
 import os
 from collections.abc import AsyncIterable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from flowlane.errors import GraphError, printable
+from flowlane.config.conversion import Duration, convert
+from flowlane.credentials import redact
+from flowlane.errors import GraphError
+from flowlane.graph.spec import Place
+
+SETTINGS = {
+    "live": bool | None,
+    "realtime": bool,
+    "max_latency": Duration | None,
+    "user": str | None,
+    "password": str | None,
+}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Stream:
-    """A location or an (async) iterable. `params` override the graph's for this stream alone."""
+    """A location or an (async) iterable.
+
+    params: override the graph's for this stream alone.
+    live: keep only the newest frame when the graph is busy. By default the source decides.
+    realtime: play a file or an iterable at its own pace, as a live stream.
+    max_latency: drop a live frame that is older than this when its costliest stage is to start.
+    user, password: for a URL. They and the location may hold `${env:NAME}`.
+    """
 
     source: Any
     _: KW_ONLY
     name: str | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
+    live: bool | None = None
+    realtime: bool = False
+    max_latency: float | str | None = None
+    user: str | None = None
+    password: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.source, os.PathLike):
             object.__setattr__(self, "source", os.fspath(self.source))
+        elif type(self.source) is int:  # a webcam's number
+            object.__setattr__(self, "source", str(self.source))
         if not isinstance(self.source, Iterable | AsyncIterable):
             got = type(self.source).__name__
             raise GraphError(f"a stream's source is a location or an iterable, not {got}")
         if self.name is not None and not (isinstance(self.name, str) and self.name):
             raise GraphError(f"a stream's name must be a non-empty text, not {self.name!r}")
+        for key, annotation in SETTINGS.items():
+            value = getattr(self, key)
+            if key in ("user", "password") and not isinstance(value, str | None):
+                raise GraphError(f"a stream's {key} must be a text")  # without showing it
+            with Place(f"a stream's {key}").blamed():
+                object.__setattr__(self, key, convert(value, annotation))
+        if self.realtime and self.live is False:
+            raise GraphError("a realtime stream is live; remove live=False")
 
     @property
     def is_location(self) -> bool:
         return isinstance(self.source, str)
 
-
-def name_streams(given: Iterable[Any]) -> list[Stream]:
-    """Streams with distinct names: a file's is its path as given, another's is its position."""
-    streams = [item if isinstance(item, Stream) else Stream(item) for item in given]
-    taken: set[str] = set()
-    for name in (stream.name for stream in streams if stream.name):
-        if name in taken:
-            raise GraphError(f"two streams are named '{name}'")
-        taken.add(name)
-    named = []
-    for index, stream in enumerate(streams):
-        name = stream.name or _free_name(_usual_name(stream, index), taken)
-        taken.add(name)
-        named.append(replace(stream, name=printable(name)))
-    return named
-
-
-def _usual_name(stream: Stream, index: int) -> str:
-    is_file = stream.is_location and stream.source and "://" not in stream.source
-    return str(stream.source) if is_file else f"stream-{index}"
-
-
-def _free_name(name: str, taken: set[str]) -> str:
-    candidate, copies = name, 1
-    while candidate in taken:
-        copies += 1
-        candidate = f"{name}#{copies}"
-    return candidate
+    def __repr__(self) -> str:
+        source = repr(redact(self.source)) if self.is_location else type(self.source).__name__
+        return f"Stream({source}{f', name={redact(self.name)!r}' if self.name else ''})"

@@ -1,6 +1,7 @@
 """What a run hands to its caller."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from flowlane.values.frame import Frame
 class Result:
     """The outputs of one frame that is done. `result[name]` is None where a node was skipped."""
 
-    __slots__ = ("_item", "frame", "height", "outputs", "stream", "time", "width")
+    __slots__ = ("_item", "frame", "height", "outputs", "stream", "time", "utc", "width")
 
     def __init__(
         self,
@@ -23,10 +24,12 @@ class Result:
         outputs: Mapping[str, Any],
         size: tuple[int, int] | None = None,
         item: object = None,
+        utc: datetime | None = None,
     ) -> None:
         self.stream = stream
         self.frame = frame
         self.time = time
+        self.utc = utc
         self.outputs = outputs
         self.width = size[0] if size else None
         self.height = size[1] if size else None
@@ -36,6 +39,11 @@ class Result:
         if name not in self.outputs:
             raise KeyError(unknown("output", name, self.outputs))
         return self.outputs[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.outputs
+
+    __iter__ = None  # or Python would try result[0]
 
     @property
     def image(self) -> NDArray[np.uint8] | None:

@@ -1,11 +1,14 @@
 """A model: its file, its card, and what follows from the two."""
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from msgspec import json, structs
 
 from flowlane import ModelError
 from flowlane.config import find_plugin, plugin_names, unknown
@@ -112,6 +115,10 @@ class Model:
     def provenance(self) -> dict[str, Any]:
         facts = {"name": self.name, "sha256": digest(self.path)}
         facts |= {"weights_sha256": digest(self.weights)} if self.weights else {}
+        if self.card != Card(self.name):
+            labels = read_labels(self.card.labels) if self.card.labels is not None else []
+            settings = structs.replace(self.card, source="", weights=None, labels=list(labels))
+            facts["card_sha256"] = hashlib.sha256(json.encode(settings)).hexdigest()
         return facts | ({"layout": self.known_layout.name} if self.known_layout else {})
 
     def _size(self) -> tuple[int, int] | None:
@@ -136,7 +143,7 @@ class Model:
             "If it is one of these, save this card beside it and give the card as the model:\n"
             f"  source: '{source}'\n"
             f"  layout: {' | '.join(LAYOUTS)}\n"
-            f"  input: {{size: [{width}, {height}], resize: letterbox, color: rgb, divide: 255}}\n"
+            f"  input: {{size: [{width}, {height}]}}\n"
             "  labels: [first, second]\n"
             "If not, leave `layout` out, and decode its outputs in a node of your own."
         )

@@ -1,6 +1,7 @@
 """Reports and results as the lines of a run's files."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import PurePath
 from typing import Any
 
@@ -20,15 +21,17 @@ class _FrameLine(msgspec.Struct, tag="frame", omit_defaults=True):
     stages: Mapping[str, StageTiming]
     node: str | None = None
     reason: str | None = None
+    late: bool = False
 
 
-class _ResultLine(msgspec.Struct):
+class _ResultLine(msgspec.Struct, omit_defaults=True):
     stream: str
     frame: int
     time: float | None
     width: int | None
     height: int | None
     outputs: Mapping[str, Any]
+    utc: datetime | None = None
 
 
 def _strictly(value: Any) -> Any:
@@ -43,14 +46,7 @@ def _strictly(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} is not JSON; give its class a to_json() method")
 
 
-def _loosely(value: Any) -> Any:
-    """A model or a client given as an option: its type is evidence, its repr may be a secret."""
-    is_small = isinstance(value, np.generic | Mapping | PurePath)
-    return _strictly(value) if is_small else f"<{type(value).__name__}>"
-
-
 _strict = msgspec.json.Encoder(enc_hook=_strictly)
-_loose = msgspec.json.Encoder(enc_hook=_loosely)
 
 
 def frame_line(report: FrameReport) -> bytes:
@@ -60,7 +56,7 @@ def frame_line(report: FrameReport) -> bytes:
 def result_line(result: Result) -> bytes:
     head = result.stream, result.frame, result.time, result.width, result.height
     try:
-        return _strict.encode(_ResultLine(*head, result.outputs))
+        return _strict.encode(_ResultLine(*head, result.outputs, result.utc))
     except (TypeError, ValueError, RecursionError) as error:
         culprit = next((name for name, v in result.outputs.items() if not _is_json(v)), "?")
         raise OutputError(
@@ -87,13 +83,4 @@ def event_line(event: Event) -> bytes:
 
 
 def typed_line(kind: str, fields: Mapping[str, Any]) -> bytes:
-    return _loose.encode({"type": kind, **_encodable(fields)})
-
-
-def _encodable(value: Any) -> Any:
-    """Mend what would stop a line: stray bytes in a path, and keys that JSON has no form for."""
-    if isinstance(value, str | PurePath):
-        return str(value).encode(errors="backslashreplace").decode()
-    if isinstance(value, Mapping):
-        return {_encodable(str(key)): _encodable(item) for key, item in value.items()}
-    return [_encodable(item) for item in value] if isinstance(value, list | tuple) else value
+    return _strict.encode({"type": kind, **fields})

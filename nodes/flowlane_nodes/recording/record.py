@@ -1,48 +1,72 @@
 """The `record` node."""
 
 import time
-from contextlib import ExitStack
-from typing import Self
+from contextlib import ExitStack, suppress
+from typing import Annotated, Self
 
 import msgspec
+from msgspec import Meta
 
 import flowlane
-from flowlane import Context, Event, FrameReport, OutputError, Summary
+from flowlane import ByteSize, Context, Event, FrameReport, GraphError, OutputError, Summary
 from flowlane_nodes.recording.encode import event_line, frame_line, result_line, typed_line
-from flowlane_nodes.recording.files import LineFile, replace_file
+from flowlane_nodes.recording.files import RotatingFile, replace_file
 
 _SUMMARY_EVERY = 1.0
 _SUMMARY_SHARE = 0.01  # of the time at most, however many streams it has to list
+_SMALLEST_FILE = 10_000  # since each file of evidence repeats the header
+_NEWS = ("reconnecting", "reconnected")  # no frame may follow to have the summary written
 
 
-@flowlane.node(observer=True, batched=True)
+def _check(rotate: int | None = None, keep: int | None = None) -> None:
+    if rotate is not None and rotate < _SMALLEST_FILE:
+        raise GraphError("option 'rotate': the least size is 10kB; write it like 100MB")
+    if keep is not None and rotate is None:
+        raise GraphError("option 'keep' needs 'rotate', the size of each file")
+
+
+@flowlane.node(observer=True, batched=True, check=_check)
 class Record:
     """Write results.jsonl, evidence.jsonl and summary.json, if the run has a folder."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
+    def __init__(
+        self,
+        ctx: Context,
+        *,
+        rotate: ByteSize | None = None,
+        keep: Annotated[int, Meta(ge=1)] | None = None,
+    ) -> None:
+        self._ctx, self._limits = ctx, (rotate, keep)
         self._files = ExitStack()
         self._summary_due = 0.0
+        self._is_broken = False
 
     def __enter__(self) -> Self:
-        if self._ctx.out is not None:
+        ctx = self._ctx
+        if ctx.out is not None:
+            header = ctx.provenance()
             with ExitStack() as files:
-                self._evidence = LineFile(self._ctx.path("evidence.jsonl"))
+                self._evidence = RotatingFile(
+                    ctx.path("evidence.jsonl"),
+                    *self._limits,
+                    lambda part: typed_line("run", {**header, "part": part}),
+                )
                 files.callback(self._evidence.close)
-                self._results = LineFile(self._ctx.path("results.jsonl"))
+                self._results = RotatingFile(ctx.path("results.jsonl"), *self._limits)
                 files.callback(self._results.close)
-                self._evidence.append([typed_line("run", self._ctx.provenance())])
                 self._write_summary()
                 self._files = files.pop_all()
         return self
 
     def __call__(self, reports: list[FrameReport | Event]) -> None:
-        if self._ctx.out is None:
+        if self._ctx.out is None or self._is_broken:
             return
         evidence, results, failure = [], [], None
         for report in reports:
             if isinstance(report, Event):
                 evidence.append(event_line(report))
+                if report.name in _NEWS:
+                    self._summary_due = 0.0
                 continue
             evidence.append(frame_line(report))
             try:
@@ -50,21 +74,26 @@ class Record:
                     results.append(result_line(report.result))
             except OutputError as error:  # the other frames are still written
                 failure = failure or error
+        self._is_broken = True  # lines after a failed write would leave a gap that nothing marks
         self._results.append(results)  # first, so that evidence never tells of a missing result
         self._evidence.append(evidence)
+        self._is_broken = False
         if time.monotonic() >= self._summary_due:
             self._write_summary()
         if failure is not None:
             raise failure
 
     def __exit__(self, *exception: object) -> None:
-        if self._ctx.out is not None:
-            with self._files:
-                summary = self._write_summary()
-                end = {
-                    key: getattr(summary, key) for key in ("state", "error", "seconds", "frames")
-                }
-                self._evidence.append([typed_line("end", end)])
+        if self._ctx.out is None:
+            return
+        with self._files:
+            if self._is_broken:
+                with suppress(OutputError):
+                    self._write_summary()
+                return
+            summary = self._write_summary()
+            end = {key: getattr(summary, key) for key in ("state", "error", "seconds", "frames")}
+            self._evidence.append([typed_line("end", end)])
 
     def _write_summary(self) -> Summary:
         start = time.thread_time()

@@ -1,8 +1,10 @@
 """From a container's timestamps to seconds since the stream's first frame."""
 
-from flowlane import Context
+import time
 
-_USUAL_INTERVAL = 1 / 30
+from flowlane import Context
+from flowlane_nodes.video.selection import UNTIMED_RATE
+
 _SMALL_STEP_BACK = 0.25  # less is jitter or reordering, and not a new start
 _LONG_GAP = 10.0  # in a broadcast format, more is a splice and not a pause
 
@@ -10,21 +12,33 @@ _LONG_GAP = 10.0  # in a broadcast format, more is a splice and not a pause
 class Clock:
     """Starts at 0, and never goes back."""
 
-    def __init__(self, ctx: Context, rate: float | None, may_be_spliced: bool) -> None:
-        self._ctx, self._may_be_spliced = ctx, may_be_spliced
-        self.interval = 1 / rate if rate else _USUAL_INTERVAL
+    def __init__(self, ctx: Context) -> None:
+        self._ctx, self._may_be_spliced = ctx, False
+        self.interval = 1 / UNTIMED_RATE
         self.latest: float | None = None
         self._offset: float | None = None
+        self._ticked = 0.0
+        self._is_new = True
+
+    def follow(self, rate: float | None, may_be_spliced: bool, zero: float | None = None) -> None:
+        """Take up a new container's timestamps, after as long a gap as has really passed."""
+        self.interval = 1 / (rate or UNTIMED_RATE)
+        self._may_be_spliced, self._is_new = may_be_spliced, True
+        self._offset = None if zero is None else -zero
 
     def tick(self, stamp: float | None) -> float:
-        expected = 0.0 if self.latest is None else self.latest + self.interval
+        now = time.monotonic()
+        gap = now - self._ticked if self._is_new else self.interval
+        expected = 0.0 if self.latest is None else self.latest + gap
+        self._ticked, self._is_new = now, False
         if stamp is None:
             self.latest = expected
             return round(expected, 6)
         if self._offset is None:
             self._offset = expected - stamp
         step = stamp + self._offset - (self.latest or 0.0)
-        if step < -_SMALL_STEP_BACK or (self._may_be_spliced and step > _LONG_GAP):
+        is_splice = self._may_be_spliced and step > gap + _LONG_GAP
+        if step < -_SMALL_STEP_BACK or is_splice:
             self._ctx.event("timestamp_jump", "warning", time=round(expected, 3), by=round(step, 3))
             self._offset = expected - stamp
         self.latest = max(stamp + self._offset, self.latest or 0.0)

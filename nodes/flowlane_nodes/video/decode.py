@@ -1,47 +1,60 @@
 """The `decode` node."""
 
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal
 
-import av
-from av.container import InputContainer
+from msgspec import Meta
 
 import flowlane
-from flowlane import Context, Frame, StreamError
-from flowlane_nodes.video.clock import Clock
-from flowlane_nodes.video.container import main_video, open_file
-from flowlane_nodes.video.frame import DecodedFrame
+from flowlane import Context, Duration, Frame, GraphError, StreamError
+from flowlane_nodes.video.locations import expand
+from flowlane_nodes.video.network import Connection
+from flowlane_nodes.video.reading import Numbered, Reading
+from flowlane_nodes.video.selection import UNTIMED_RATE, Selection
 
-_MOST_THREADS = 8  # each holds frames of its own, and more add little
-
-
-@flowlane.node(source=True)
-def decode(source: Any, ctx: Context) -> Iterator[tuple[Frame, float | None]]:
-    """Read a video's frames as a player shows them, or pass on an iterable's RGB arrays."""
-    if not isinstance(source, str):
-        for item in source:
-            yield item if isinstance(item, Frame) else Frame(item), None
-        return
-    with open_file(source) as container:
-        track = main_video(container)
-        track.thread_type = "AUTO"
-        track.thread_count = min(max(1, ctx.threads // 2), _MOST_THREADS)
-        if track.frames:
-            ctx.expect_frames(track.frames)
-        rate = track.guessed_rate or track.average_rate
-        clock = Clock(ctx, float(rate) if rate else None, container.format.name == "mpegts")
-        aspect = float(track.sample_aspect_ratio or 1)
-        for picture in _pictures(container, track, ctx):
-            yield DecodedFrame(picture, aspect), clock.tick(picture.time)
-        if clock.latest is None:
-            raise StreamError("not a video file, or none of its frames can be decoded")
+_TIMEOUTS = 0.1, 2000.0  # FFmpeg keeps one in an int, as microseconds
 
 
-def _pictures(
-    container: InputContainer, track: av.VideoStream, ctx: Context
-) -> Iterator[av.VideoFrame]:
-    for packet in container.demux(track):
-        try:
-            yield from track.decode(packet)
-        except av.FFmpegError as error:
-            ctx.event("damaged_packet", "warning", reason=error.strerror)
+def _check(start: float = 0.0, end: float | None = None, timeout: float = 5.0, **_: Any) -> None:
+    if end is not None and end <= start:
+        raise GraphError(f"'end' ({end:g} s) must be after 'start' ({start:g} s)")
+    if not _TIMEOUTS[0] <= timeout <= _TIMEOUTS[1]:
+        raise GraphError(f"'timeout' must be from {_TIMEOUTS[0]:g} to {_TIMEOUTS[1]:g} seconds")
+
+
+@flowlane.node(source=True, check=_check, expand=expand)
+def decode(
+    source: Any,
+    ctx: Context,
+    *,
+    every: Annotated[int, Meta(ge=1)] = 1,
+    fps: Annotated[float, Meta(gt=0, le=1e6)] | None = None,
+    start: Duration = 0.0,
+    end: Duration | None = None,
+    strict: bool = False,
+    timeout: Duration = 5.0,
+    transport: Literal["tcp", "udp"] = "tcp",
+    verify: bool = True,
+) -> Iterator[Numbered]:
+    """Read a video, an image or a camera as a player shows it, or pass on RGB arrays."""
+    selection = Selection(every, fps, start, end)
+    if isinstance(source, str):
+        link = Connection(timeout, transport, verify)
+        yield from Reading(source, ctx, selection, link, strict).frames()
+    else:
+        yield from _arrays(source, selection, ctx)
+    if start and not (selection.taken or ctx.stopping):
+        ctx.event("nothing_selected", "warning", reason=f"it has no frame after {start:g} s")
+
+
+def _arrays(items: Iterable[Any], selection: Selection, ctx: Context) -> Iterator[Numbered]:
+    if isinstance(items, bytes | bytearray):
+        raise StreamError("bytes are not a source; save them to a file, or give RGB arrays")
+    for number, item in enumerate(items):
+        if isinstance(item, str | os.PathLike):
+            raise StreamError("each path is a stream of its own: write run(*paths), not run(paths)")
+        if ctx.stopping or selection.is_over(number / UNTIMED_RATE):
+            return
+        if selection.takes(number, number / UNTIMED_RATE):
+            yield item if isinstance(item, Frame) else Frame(item), None, number

@@ -1,0 +1,96 @@
+"""Getting credentials into a URL, and keeping them out of everything else."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+ENVIRONMENT = re.compile(r"\$\{env:(\w+)\}")
+SECRET_NAME = re.compile(r"(?i)(.*[_-])?(pass(word|wd)?|pwd|secret|token|api_?key|signature|sig)")
+HIDDEN = "***"
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,15}://")
+_URL = re.compile(_SCHEME.pattern + r"\S+")
+_USER = re.compile(r"(?:\$\{env:\w+\}|[^:])*")
+_AUTHORITY = re.compile(r"([^:@/?#]+|\[[^@/\]]+\])(:[0-9]{1,5})?(?=[/?]|$)")
+_SETTING = re.compile(r"(?i)(user(?:name)?|pass(?:word|wd)?|pwd|secret|token|key|sig\w*)=[^&\s]*")
+
+
+class Url(NamedTuple):
+    scheme: str  # with its "://"
+    user: str | None
+    password: str | None
+    rest: str
+
+
+def split_url(text: str) -> Url | None:
+    """Also when a password holds `@ # / ? :` unescaped, which the standard would misread."""
+    if not (scheme := _SCHEME.match(text)):
+        return None
+    rest = text[scheme.end() :]
+    at = _end_of_credentials(rest, is_web=scheme[0].lower().startswith("http"))
+    if at is None:
+        return Url(scheme[0], None, None, rest)
+    user = _USER.match(rest[:at])[0]  # type: ignore[index]
+    password = rest[len(user) + 1 : at] if len(user) < at else None
+    return Url(scheme[0], user, password, rest[at + 1 :])
+
+
+def _end_of_credentials(rest: str, *, is_web: bool) -> int | None:
+    signs = [index for index, char in enumerate(rest) if char == "@"]
+    first = _AUTHORITY.match(rest)
+    # Only `name:123/…@` could be either; a web address is the likelier to have an @ in its path.
+    if not signs or (first and (is_web or not first[2] or _is_surely_host(first[1]))):
+        return None
+    for at in signs:
+        host = _AUTHORITY.match(rest, at + 1)
+        if host and (host[2] or _is_surely_host(host[1])):
+            return at
+    return signs[-1]
+
+
+def _is_surely_host(name: str) -> bool:
+    return "." in name or name.startswith("[") or name == "localhost"
+
+
+def with_credentials(url: str, user: str | None = None, password: str | None = None) -> str:
+    """The URL with these credentials, or else its own, escaped as a library expects them."""
+    if (parts := split_url(url)) is None:
+        return url
+    user = unquote(parts.user or "") if user is None else user
+    password = unquote(parts.password or "") if password is None else password
+    login = f"{quote(user, safe='')}:{quote(password, safe='')}@" if user or password else ""
+    return _Secret(parts.scheme.lower() + login + parts.rest)
+
+
+class _Secret(str):
+    """For debuggers and error reporters that print local variables."""
+
+    def __repr__(self) -> str:
+        return repr(redact(self))
+
+
+def redact(text: str) -> str:
+    """`text` with the credentials of any URL in it hidden."""
+    if "://" not in text:
+        return text
+    if _SCHEME.match(text):  # all of it may be one URL, with a space in its password
+        text = _without_credentials(text)
+    return _URL.sub(lambda found: _without_credentials(found[0]), text)
+
+
+def _without_credentials(url: str) -> str:
+    parts = split_url(url)
+    assert parts is not None
+    login = "" if parts.user is None else f"{HIDDEN}@"
+    return parts.scheme + login + _SETTING.sub(rf"\1={HIDDEN}", parts.rest)
+
+
+def leaks(error: BaseException | None) -> bool:
+    """Whether an exception, or one that it leads to, shows a credential."""
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if any(redact(text) != text for text in (str(error), repr(error))):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

@@ -1,0 +1,140 @@
+"""Carrying on an earlier run in its own folder."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from flowlane.errors import OutputError
+from flowlane.evidence.ledger import Ledger
+from flowlane.evidence.reports import FrameReport
+from flowlane.evidence.stored import parts, whole_lines
+from flowlane.evidence.summary import FORMAT_VERSION
+from flowlane.graph.sources import Source
+
+_MODEL_FACTS = ("sha256", "weights_sha256", "card_sha256")
+
+
+class EarlierRun:
+    """What a folder holds. Nothing in it is changed before `take_over`."""
+
+    def __init__(self, folder: Path, shown: str, sources: Sequence[Source]) -> None:
+        self._folder, self._shown = folder, shown
+        self._header: dict[str, Any] | None = None
+        self._ends: dict[str, dict[str, Any]] = {}
+        self._frames: Counter[str] = Counter()
+        self._unwritten: Counter[str] = Counter()  # done frames less their results
+        self.last_ms = 0.0
+        with self._refusing():
+            for source in sources:
+                if not source.stream.is_location or source.stream.live or source.stream.realtime:
+                    raise ValueError(f"the stream '{source.name}' is not a file")
+            self._scan()
+            names, earlier = {s.name for s in sources}, self._frames.keys() | self._ends.keys()
+            if earlier and not earlier & names:
+                raise ValueError(
+                    f"it read other sources, such as '{min(earlier)}'; give the paths as before"
+                )
+        self.finished = {source.name for source in sources if self._is_finished(source)}
+        self._redone = (names & earlier) - self.finished
+
+    def _scan(self) -> None:
+        for line in self._lines("evidence"):
+            if line["type"] == "run" and self._header is None:
+                self._header = line
+                if line["version"] != FORMAT_VERSION:
+                    raise ValueError(f"its files are of version {line['version']}")
+                if line.get("part", 1) != 1:
+                    raise ValueError("its oldest files were deleted")
+            elif line["type"] == "frame":
+                self._frames[line["stream"]] += 1
+                self._unwritten[line["stream"]] += line["outcome"] == "done"
+                self.last_ms = max(self.last_ms, line["arrived_ms"] + line["latency_ms"])
+            elif line["type"] == "event":
+                self.last_ms = max(self.last_ms, line["at_ms"])
+                if line["event"] == "stream_end":
+                    self._ends[line["stream"]] = line
+        for line in self._lines("results"):
+            self._unwritten[line["stream"]] -= 1
+            self._frames[line["stream"]] += 0
+            if "utc" in line:
+                raise ValueError(f"the stream '{line['stream']}' was live, and cannot be redone")
+        if self._header is None and self._frames:
+            raise ValueError("its evidence is missing")
+
+    def _is_finished(self, source: Source) -> bool:
+        """By the lines that are really there, and not by the word of its last event alone."""
+        end, fingerprint = self._ends.get(source.name, {}), source.fingerprint()
+        return (
+            end.get("state") == "finished"
+            and (end["frames"], 0) == (self._frames[source.name], self._unwritten[source.name])
+            and fingerprint is not None
+            and fingerprint == end.get("fingerprint")
+        )
+
+    def check_same(self, provenance: Mapping[str, Any]) -> None:
+        if self._header is None:  # it was killed before it began
+            return
+        with self._refusing():
+            now = msgspec.json.decode(msgspec.json.encode(provenance))
+            if changed := _difference(self._header["graph"], now["graph"], "graph"):
+                raise ValueError(f"the graph has changed: {changed}")
+            for node, facts in self._header["models"].items():
+                if any(facts.get(key) != now["models"][node].get(key) for key in _MODEL_FACTS):
+                    raise ValueError(f"the model of node '{node}' has changed")
+
+    def take_over(self, ledger: Ledger) -> None:
+        """Remove the lines of the streams to be redone, and enter the rest in the books."""
+        with self._refusing():
+            for stem in ("evidence", "results"):
+                for path in parts(self._folder, stem):
+                    self._prune(path)
+            for line in self._lines("evidence"):
+                if line["type"] == "frame":
+                    ledger.restore(msgspec.convert({**line, "result": None}, _StoredReport))
+        for name in self._ends.keys() - self._redone:
+            ledger.restore_end(name, self._ends[name]["state"], self._ends[name].get("reason"))
+
+    def _prune(self, path: Path) -> None:
+        """Atomic, and harmless to repeat, since a resumed run may be killed too."""
+        draft = path.with_name(f".{path.name}.tmp")
+        try:
+            with draft.open("wb") as file:
+                for text, line in whole_lines(path):
+                    if line.get("type") != "end" and line.get("stream") not in self._redone:
+                        file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _lines(self, stem: str) -> Iterator[dict[str, Any]]:
+        return (line for path in parts(self._folder, stem) for _, line in whole_lines(path))
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else str(error)
+            if isinstance(error, KeyError | TypeError):
+                reason = f"its files are not as Flowlane writes them ({error!r})"
+            raise OutputError(f"cannot resume '{self._shown}': {reason}") from None
+
+
+class _StoredReport(FrameReport, frozen=True):
+    result: None = None
+
+
+def _difference(old: Any, new: Any, path: str) -> str | None:
+    if old == new:
+        return None
+    if isinstance(old, dict) and isinstance(new, dict):
+        inner = (_difference(old.get(key), new.get(key), f"{path}.{key}") for key in {**old, **new})
+        return next(filter(None, inner), None)
+    return f"{path.removeprefix('graph.')} was {old!r}, and is now {new!r}"

@@ -1,0 +1,117 @@
+"""From the streams that a run is given to those that it reads: named, filled in and expanded."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+from flowlane.config.text import ConfigError, from_environment
+from flowlane.credentials import redact, split_url, with_credentials
+from flowlane.errors import GraphError, StreamError, printable
+from flowlane.graph.plan import Plan
+from flowlane.graph.spec import Place
+from flowlane.graph.stream import Stream
+
+
+@dataclass(frozen=True, repr=False)
+class Source:
+    """A checked stream. `target` is what the source node gets, credentials and all."""
+
+    name: str
+    target: Any
+    stream: Stream
+    options: Mapping[str, Mapping[str, Any]]
+    error: StreamError | None = None  # it is known to be unreadable
+
+    def fingerprint(self) -> str | None:
+        """What tells a later run that this is the same input, if anything can."""
+        if not isinstance(self.target, str):
+            return None
+        if url := split_url(self.target):
+            return hashlib.sha256(printable(redact(f"url://{url.rest}")).encode()).hexdigest()[:16]
+        return f"{os.path.getsize(self.target)} bytes" if os.path.isfile(self.target) else None
+
+
+def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
+    """A source for each stream, or for each file if the stream is a folder or a pattern."""
+    streams = [item if isinstance(item, Stream) else Stream(item) for item in given]
+    taken: set[str] = set()
+    for name in (stream.name for stream in streams if stream.name):
+        if name in taken:
+            raise GraphError(f"two streams are named '{redact(name)}'")
+        taken.add(name)
+    expand = plan.source.info.expand if plan.source else None
+    sources = []
+    for index, stream in enumerate(streams):
+        for source in _expanded(check_stream(stream, index, (), plan), expand):
+            if not stream.name or source.name != _shown(stream.name):
+                source = replace(source, name=_free_name(source.name, taken))
+            taken.add(source.name)
+            sources.append(source)
+    return sources
+
+
+def check_stream(stream: Stream, index: int, taken: Container[str], plan: Plan) -> Source:
+    name = _shown(stream.name) if stream.name else _free_name(_usual_name(stream, index), taken)
+    place = Place(f"stream '{name}'")
+    with place.blamed():
+        target = _target(stream)
+    return Source(name, target, stream, plan.options_for(stream, place))
+
+
+def _target(stream: Stream) -> Any:
+    user, password = (text and from_environment(text) for text in (stream.user, stream.password))
+    target = stream.source
+    if stream.is_location and (url := split_url(target)):
+        # Filled in piece by piece, so that no character of a password has to be escaped.
+        user = user or from_environment(unquote(url.user or ""))
+        password = password or from_environment(unquote(url.password or ""))
+        return with_credentials(url.scheme + from_environment(url.rest), user, password)
+    if stream.is_location and not os.path.exists(target):
+        target = from_environment(target)
+    if (user or password) and not (stream.is_location and split_url(target)):
+        raise ConfigError("'user' and 'password' need a source that is a URL")
+    return with_credentials(target, user, password) if stream.is_location else target
+
+
+def _expanded(source: Source, expand: Callable[[str], Sequence[str]] | None) -> Iterator[Source]:
+    if expand is None or not source.stream.is_location:
+        yield source
+        return
+    try:
+        locations = expand(source.target)
+    except StreamError as error:
+        yield replace(source, error=error)
+        return
+    if list(locations) == [source.target]:
+        yield source
+        return
+    for location in locations:
+        name = location
+        if source.stream.name and os.path.isdir(source.target):
+            name = f"{source.name}/{os.path.relpath(location, source.target)}"
+        elif source.stream.name:
+            name = f"{source.name}/{os.path.basename(location)}"
+        yield replace(source, name=_shown(name), target=location)
+
+
+def _usual_name(stream: Stream, index: int) -> str:
+    """A file's path as given. A URL, even a mistyped one, may hold a secret anywhere."""
+    text = stream.source if stream.is_location else ""
+    may_be_url = re.search(r":.*@|^\w\w+:/|\$\{env:", text) and not os.path.exists(text)
+    return _shown(text) if text and not may_be_url else f"stream-{index}"
+
+
+def _shown(name: str) -> str:
+    return printable(redact(name))
+
+
+def _free_name(name: str, taken: Container[str]) -> str:
+    candidate, copies = name, 1
+    while candidate in taken:
+        copies += 1
+        candidate = f"{name}#{copies}"
+    return candidate

@@ -1,0 +1,100 @@
+"""Decoding packets, past any damage, and saying what was wrong with them."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import av
+from av.container import InputContainer
+
+from flowlane import Context, StreamError
+from flowlane_nodes.video.container import Packet
+
+_HDR = {16: "PQ", 18: "HLG"}  # by AVColorTransferCharacteristic
+_HELD_AT_MOST = 32  # frames, by a decoder
+_TOLD_AT_ONCE = 10
+_TELL_EVERY = 60.0
+_MISSING_SECONDS = 0.5  # less may be the header's rounding
+
+
+class Damaged(StreamError):
+    """Raised only if `strict`."""
+
+
+class Inspector:
+    """One stream's faults: each is an event or, if `strict`, the stream's end."""
+
+    def __init__(self, ctx: Context, strict: bool) -> None:
+        self._ctx, self._strict = ctx, strict
+        self._count = self._told = 0
+        self._told_at = 0.0
+        self._reason = ""
+        self._is_hdr = False
+        self.awaited: deque[int] = deque(maxlen=_HELD_AT_MOST)  # stamps of the latest packets
+
+    def pictures(self, packets: Iterable[Packet], track: av.VideoStream) -> Iterator[av.VideoFrame]:
+        # A transport stream marks a packet wherever two recordings were joined.
+        heeds_marks = track.container.format.name != "mpegts"
+        for packet in packets:
+            problem = "the packet is incomplete" if packet.is_corrupt and heeds_marks else None
+            if packet.pts is not None and not packet.is_discard:
+                self.awaited.append(packet.pts)
+            try:
+                pictures = track.decode(packet)
+            except av.FFmpegError as error:
+                pictures, problem = [], error.strerror
+            if problem is not None:
+                self.damage(problem)
+            for picture in pictures:
+                if picture.pts in self.awaited:
+                    self.awaited.remove(picture.pts)
+                if picture.is_corrupt and problem is None:
+                    self.damage("part of the picture was lost, and is concealed")
+                if picture.color_trc in _HDR and not self._is_hdr:
+                    self._is_hdr = True
+                    reason = "it is not tone-mapped, so models see flat colours"
+                    self._ctx.event(
+                        "hdr", "warning", transfer=_HDR[picture.color_trc], reason=reason
+                    )
+                yield picture
+
+    def damage(self, reason: str) -> None:
+        if self._strict:
+            raise Damaged(f"it is damaged: {reason}")
+        self._count, self._reason = self._count + 1, reason
+        if self._count <= _TOLD_AT_ONCE or time.monotonic() > self._told_at + _TELL_EVERY:
+            self.tell()
+
+    def tell(self) -> None:
+        if self._count > self._told:
+            self._told, self._told_at = self._count, time.monotonic()
+            self._ctx.event("damaged_packet", "warning", reason=self._reason, count=self._count)
+
+    def check_whole(self, container: InputContainer, track: av.VideoStream, end: float) -> None:
+        """A file that is cut between two packets ends without any error."""
+        stated = _stated_end(container, track)
+        if stated is None or stated - end < _MISSING_SECONDS:
+            return
+        reason = f"it ends {stated - end:.1f} s before its header says that it does"
+        if self._strict:
+            raise Damaged(f"it is cut off: {reason}")
+        self._ctx.event("truncated", "warning", reason=reason)
+
+
+def _stated_end(container: InputContainer, track: av.VideoStream) -> float | None:
+    """Only from formats that state it, where FFmpeg does not estimate it."""
+    name = container.format.name
+    if name.startswith("mov,") and track.duration and track.time_base:
+        return float(((track.start_time or 0) + track.duration) * track.time_base)
+    if name == "avi" and track.frames and track.time_base:
+        return float(track.frames * track.time_base)
+    if name.startswith("matroska,"):
+        try:
+            hours, minutes, seconds = map(float, track.metadata["DURATION"].split(":"))
+            tagged = 3600 * hours + 60 * minutes + seconds
+        except (KeyError, ValueError):
+            tagged = None
+        whole = container.duration / av.time_base if container.duration else None
+        if whole and (tagged or len(container.streams) == 1):
+            return min(whole, tagged or whole)  # a tag may be left over from before a cut
+    return None

@@ -1,0 +1,36 @@
+"""Which of a stream's frames are wanted."""
+
+import math
+from dataclasses import dataclass
+
+UNTIMED_RATE = 30
+_ROUNDING = 0.0006  # some containers keep times to the millisecond
+
+
+@dataclass
+class Selection:
+    every: int = 1
+    fps: float | None = None
+    start: float = 0.0
+    end: float | None = None
+    taken: int = 0
+    _slot: int = -1
+
+    def is_over(self, seconds: float) -> bool:
+        return self.end is not None and seconds + _ROUNDING >= self.end
+
+    def takes(self, number: int, seconds: float) -> bool:
+        since_start = seconds + _ROUNDING - self.start
+        if since_start < 0 or number % self.every:
+            return False
+        if self.fps is not None:  # the first frame of each interval, and never one twice
+            slot = math.floor(since_start * self.fps)
+            if slot <= self._slot:
+                return False
+            self._slot = slot
+        self.taken += 1
+        return True
+
+    def expected(self, frames: int, rate: float) -> int:
+        seconds = max(0, min(frames / rate, self.end or math.inf) - self.start)
+        return round(seconds * min(rate / self.every, self.fps or math.inf))
