@@ -123,9 +123,9 @@ def test_publishing_survives_the_servers_restart(server, clip, collect):
     graph = chain("decode", ("write_video", {"options": {"url": server.url("{stream}")}}))
     seen = watch(graph)
     long = clips.pattern(clip(), frames=3000)
-    with graph.run(Stream(long, name="cam 1/2", realtime=True)) as publishing:
+    with graph.run(Stream(long, name="cam2", realtime=True)) as publishing:
         collect(publishing)
-        with camera_graph(timeout=5).run(Stream(server.url("cam%201%2F2"), name="cam")) as viewing:
+        with camera_graph(timeout=5).run(Stream(server.url("cam2"), name="cam")) as viewing:
             results = collect(viewing)
             wait_for_frames(results)
             server.process.kill()

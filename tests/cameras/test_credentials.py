@@ -1,5 +1,9 @@
+import base64
+import hashlib
 import json
 import random
+import re
+import socketserver
 import traceback
 from urllib.parse import quote, unquote, urlsplit
 
@@ -68,6 +72,34 @@ def test_the_right_password_opens_a_camera(how, server, clip, monkeypatch):
         with chain("decode").run(stream) as run:
             assert next(run).width == 160
     assert_secret(stream, run.stats())
+
+
+@pytest.mark.parametrize("scheme", ["Basic", "Digest"])
+def test_a_password_with_a_colon_reaches_an_rtsp_server_intact(scheme):
+    password, answers = "a:b@#/?%41 :", []
+
+    class Challenger(socketserver.StreamRequestHandler):
+        def handle(self):
+            for line in map(bytes.decode, self.rfile):
+                if line.startswith("Authorization: "):
+                    answers.append(line.split(None, 2)[2].strip())
+                elif line.startswith("CSeq"):
+                    challenge = f'{line}WWW-Authenticate: {scheme} realm="r", nonce="n"\r\n'
+                elif not line.strip():
+                    self.wfile.write(f"RTSP/1.0 401 Unauthorized\r\n{challenge}\r\n".encode())
+
+    def md5(text):
+        return hashlib.md5(text.encode()).hexdigest()
+
+    with web_server(Challenger) as server:
+        url = server.url.replace("http", "rtsp") + "/a"
+        with pytest.raises(StreamError, match="wrong user name"):
+            chain("decode").run(Stream(url, user=USER, password=password)).wait()
+    if scheme == "Basic":
+        assert base64.b64decode(answers[0]).decode() == f"{USER}:{password}"
+    else:
+        expected = md5(f"{md5(f'{USER}:r:{password}')}:n:{md5(f'OPTIONS:{url}')}")
+        assert re.search('response="(.*?)"', answers[0])[1] == expected
 
 
 @pytest.mark.parametrize("kind", ["rtsp", "http"])

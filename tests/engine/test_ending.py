@@ -1,13 +1,14 @@
 import asyncio
 import itertools
 import threading
+from contextlib import suppress
 
 import anyio
 import pytest
 
 import flowlane
 from flowlane import NodeError, Stream, StreamError
-from tests.support.runs import chain, events, eventually, our_threads, reports, values, watch
+from tests.support.runs import chain, events, eventually, lines, our_threads, reports, values, watch
 
 
 def same(item):
@@ -204,3 +205,78 @@ def test_asyncio_task_cancellation_releases_everything():
         assert len(asyncio.all_tasks()) == 1
 
     asyncio.run(main())
+
+
+def test_close_gives_up_on_a_node_that_is_stuck():
+    entered, release = threading.Event(), threading.Event()
+    with chain(lambda item: entered.set() or release.wait()).run([1], grace=0.05) as run:
+        entered.wait()
+        run.close()
+        assert run.wait().frames.dropped == 1
+    release.set()
+
+
+def test_a_stuck_observer_costs_no_evidence(tmp_path):
+    release = threading.Event()
+    graph = chain(same)
+    graph.add("stuck", flowlane.node(observer=True)(lambda report: release.wait()))
+    with graph.run(range(3), out=tmp_path, grace=0.05) as run:
+        eventually(lambda: run.stats().frames.done == 3)
+    release.set()
+    assert len(lines(tmp_path / "evidence.jsonl", "frame")) == 3
+    assert "stuck[0]" in [line.get("thread") for line in lines(tmp_path / "evidence.jsonl")]
+
+
+def test_an_observer_that_fails_to_close_fails_the_run_on_record(tmp_path):
+    @flowlane.node(observer=True)
+    class Unclosable:
+        def __enter__(self): ...
+        def __call__(self, report): ...
+        def __exit__(self, *exception):
+            raise OSError("lost")
+
+    graph = chain(same)
+    graph.add("late", Unclosable)
+    with pytest.raises(NodeError, match="lost"):
+        graph.run([1], out=tmp_path).wait()
+    assert lines(tmp_path / "evidence.jsonl")[-1]["state"] == "failed"
+
+
+def test_a_node_is_left_with_the_runs_error():
+    told = []
+
+    class Transaction:
+        def __enter__(self): ...
+        def __call__(self, item): ...
+        def __exit__(self, kind, error, trace):
+            told.append(kind)
+
+    for items in ([1], [5]):
+        with suppress(NodeError):
+            chain(fails_on_five, Transaction).run(items).wait()
+    assert told == [None, NodeError]
+
+
+def test_an_async_iterable_that_is_cancelled_from_within_has_failed():
+    async def items():
+        yield 1
+        (future := asyncio.get_running_loop().create_future()).cancel()
+        await future
+
+    with pytest.raises(StreamError, match="cancelled"):
+        chain(same).run(items()).wait()
+
+
+def test_a_run_inside_an_async_generator_can_be_closed_from_another_task():
+    async def results():
+        async with chain(same).run(itertools.count()) as run:
+            async for result in run:
+                yield result.frame
+
+    async def main():
+        generator = results()
+        assert await anext(generator) == 0
+        await asyncio.ensure_future(generator.aclose())
+
+    asyncio.run(main())
+    assert our_threads() == []

@@ -191,3 +191,18 @@ def test_lanes_share_one_thread_budget():
         return ctx.threads
 
     assert values(chain((share, {"lanes": 3})), [0], threads=7) == [2]
+
+
+def test_a_node_may_return_its_own_changing_state():
+    state = {"seen": []}
+    got = values(chain(lambda item: state["seen"].append(item) or state), range(3))
+    assert got == [{"seen": [0]}, {"seen": [0, 1]}, {"seen": [0, 1, 2]}]
+
+
+def test_one_instance_cannot_be_per_stream():
+    @flowlane.node(per_stream=True)
+    class Tally:
+        def __call__(self, item): ...
+
+    with pytest.raises(flowlane.GraphError, match="give its class"):
+        chain(Tally()).check()

@@ -65,6 +65,13 @@ def test_params_are_overridden_and_dollars_escaped(write):
     assert values(flowlane.load(write(text), r=2.5), [0])[0][:2] == ("$r", 2.5)
 
 
+def test_options_come_from_the_environment_and_stay_out_of_the_data(write, monkeypatch):
+    monkeypatch.setenv("RATE", "2.5")
+    graph = flowlane.load(write("nodes: {a: {use: 'nodes:echo', with: {rate: '${env:RATE}'}}}"))
+    assert values(graph, [0])[0][1] == 2.5
+    assert graph.to_dict()["nodes"]["a"]["with"] == {"rate": "${env:RATE}"}
+
+
 def test_yaml_and_python_make_the_same_data(write):
     text = """
 params: {size: 32}
@@ -82,7 +89,8 @@ outputs: [tensor]
 def test_two_graphs_each_get_the_module_beside_them(tmp_path):
     for name in ("one", "two"):
         (folder := tmp_path / name).mkdir()
-        (folder / "mine.py").write_text(f"def which(item): return {name!r}")
+        (folder / "mine.py").write_text("import helper\ndef which(item): return helper.NAME")
+        (folder / "helper.py").write_text(f"NAME = {name!r}")
         (folder / "graph.yaml").write_text("nodes: {a: {use: 'mine:which'}}")
         assert values(flowlane.load(folder / "graph.yaml"), [0]) == [name]
 

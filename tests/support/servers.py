@@ -19,7 +19,7 @@ from PIL import Image
 
 from tests.support.runs import eventually
 
-USER, PASSWORD = "viewer", "S3cr@t#/?%41:x"
+USER, PASSWORD = "viewer", "S3cr@t#/?%41x"  # MediaMTX takes no colon
 
 
 def free_port():

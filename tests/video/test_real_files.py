@@ -9,6 +9,7 @@ from tests.support.decoding import decoded
 from tests.support.runs import chain, values
 
 DAMAGE = "damaged_packet"
+EXACTLY = "-sws_flags", "accurate_rnd+full_chroma_int"
 
 
 @pytest.mark.parametrize("threads", [1, 16])
@@ -73,7 +74,7 @@ def test_colour_on_every_path(name, data, tmp_path):
     for rgb in (
         decoded(clip)[0][0].image[5, 5],
         values(chain("decode", ("preprocess", {"options": options})), clip)[0].numpy()[0, :, 5, 5],
-        clips.shown(tmp_path / "annotated.mp4", 320, 180)[0, 5, 5],
+        clips.shown(tmp_path / "annotated.mp4", 320, 180, *EXACTLY)[0, 5, 5],
     ):
         assert np.array(rgb, float) == pytest.approx([32, 192, 64], abs=3)
 

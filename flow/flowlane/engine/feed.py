@@ -119,6 +119,12 @@ class Feed:
         self.admitted_at = now
         return True
 
+    def drop_if_before(self, moment: float) -> None:
+        """For the gate: give up on a waiting frame that has been passed over, and is too old."""
+        if self._mailbox is not None and self.admitted_at < self._mailbox[0].arrived < moment:
+            self._drop_mail("stale")
+            self._settle_finished()
+
     def inside(self) -> list[Packet]:
         """The frames that stages still have to work on."""
         return [p for p in self._flying if p.is_inside and p.branches > 0 and p.verdict is None]

@@ -29,7 +29,7 @@ class Gate:
         self.waiting: set[Feed] = set()
         self.costliest: Stage | None = None
         self.holder: str | None = stages[0].name if stages else None  # last made a frame wait
-        self._stages = stages
+        self._stages, self._admitted_at = stages, 0.0
         self._apart = [s for s in stages if isinstance(s, OrderedStage) and s.lanes() > 1]
         self._shared = [stage for stage in stages if stage not in self._apart]
         self._work: dict[str, float] = {}  # seconds a call
@@ -60,17 +60,25 @@ class Gate:
             now = perf_counter()
             inside = [packet for feed in self.feeds for packet in feed.inside()]
             if self.live and (delay := self._delay(self._shared, None, inside, now)) > 0:
+                self._drop_stale(now + delay)
                 return now + delay
             soonest = math.inf
             for feed in sorted(self.waiting, key=lambda feed: feed.admitted_at):
                 delay = self._delay(self._apart, feed, inside, now) if self.live else 0
                 if delay <= 0 and feed.let_in(now):
                     self.waiting.discard(feed)
+                    self._admitted_at = now
                     break
                 soonest = min(soonest, delay if delay > 0 else math.inf)
             else:
                 return now + soonest
         return math.inf
+
+    def _drop_stale(self, due: float) -> None:
+        """Nothing will replace the last frame of a stream that has ended, so it gets one turn."""
+        work = self._work.get(self.costliest.name, math.inf) if self.costliest else math.inf
+        for feed in [feed for feed in self.waiting if not feed.is_reading]:
+            feed.drop_if_before(min(self._admitted_at, due - work))
 
     def _delay(
         self, stages: Sequence[Stage], feed: "Feed | None", inside: list[Packet], now: float

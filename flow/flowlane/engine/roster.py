@@ -104,6 +104,7 @@ class Roster:
 
     def tend(self) -> bool:
         """Start, stop and clear away streams. True once a finite run has none left."""
+        had_readers = bool(self._readers)
         with self._lock:
             self.due = min(map(self._see_off, list(self._leaving)), default=math.inf)
         for feed, reader in list(self._readers.items()):
@@ -113,6 +114,8 @@ class Roster:
             starting = self._take_startable()
         for feed in starting:
             self._readers[feed] = Reader(feed, self._state)
+        if had_readers and not (self._open or self.is_finite):
+            self._state.shed_memory()
         with self._lock:
             self._is_shut = self.is_finite and not (self._open or self._readers)
         return self._is_shut

@@ -17,6 +17,7 @@ from flowlane.evidence.machine import describe_machine, library_versions
 from flowlane.evidence.plain import as_json
 from flowlane.evidence.summary import FORMAT_VERSION, RunState, Summary
 from flowlane.graph.plan import Plan
+from flowlane.memory.pool import trim_heap
 
 
 class RunStatus:
@@ -138,6 +139,12 @@ class State:
         for worker in stuck:
             self.ledger.event("thread_abandoned", "warning", {"thread": worker.name})
         return stuck
+
+    def shed_memory(self) -> None:
+        """For a run that has no stream left, and may stay so for long."""
+        if not any(call for stage in self.stages for call in stage.calls):
+            self.close_pools()
+            trim_heap()
 
     def close_pools(self) -> None:
         for stage in (*self._timed, *self.observers):

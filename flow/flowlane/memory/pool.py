@@ -1,6 +1,8 @@
 """Pools of reusable buffers. They never block, and never reuse what somebody still holds."""
 
+import ctypes
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -48,6 +50,12 @@ class Heap:
 
     def collect(self) -> None:
         pass
+
+
+def trim_heap() -> None:
+    """Have glibc return free memory to the system; it keeps much of what threads have used."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class _Shelf:
@@ -126,7 +134,7 @@ class Pool:
         return shelf, self._memory.allocate(size)
 
     def close(self) -> None:
-        """Free the idle blocks now, and the others as they are let go."""
+        """Free the idle blocks now, and the others as they are let go. It can be used again."""
         with self._lock:
             for shelf in self._shelves.values():
                 shelf.close()

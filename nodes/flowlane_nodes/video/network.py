@@ -3,6 +3,7 @@
 import errno
 import ssl
 from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
 
 import av
 
@@ -53,6 +54,8 @@ class Connection(NamedTuple):
             return StreamError(f"{host} turned the request down: {error.strerror}")
         if isinstance(error, av.InvalidDataError):
             return StreamError(f"what {host} sends is not video")
+        if scheme_of(url) == "rtmp" and error.errno == errno.EIO:
+            return Unreachable(f"{host} hung up: no stream there, or a wrong user name or password")
         is_tls = scheme_of(url) in ("https", "rtsps", "rtmps") and self.verify
         if is_tls and error.errno == errno.EIO:
             return Unreachable(
@@ -60,6 +63,15 @@ class Connection(NamedTuple):
                 " SSL_CERT_FILE, or give decode `verify: false`"
             )
         return Unreachable(f"the connection to {host} failed: {error.strerror}")
+
+
+def spellings(url: str) -> list[str]:
+    """RTMP has no one way to log in: some servers challenge, and others read the query."""
+    parts = urlsplit(url)
+    if not parts.scheme.startswith("rtmp") or parts.username is None:
+        return [str(url)]
+    query = "&".join(filter(None, [parts.query, f"user={parts.username}&pass={parts.password}"]))
+    return [str(url), parts._replace(netloc=host_of(url), query=query).geturl()]
 
 
 def refusal(url: str) -> Refused:

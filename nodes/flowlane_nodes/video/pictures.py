@@ -46,7 +46,7 @@ class Inspector:
             if problem is not None:
                 self.damage(problem)
             for picture in pictures:
-                if picture.pts in self.awaited:
+                if picture.pts is not None and picture.pts in self.awaited:
                     self.awaited.remove(picture.pts)
                 if picture.is_corrupt and problem is None:
                     self.damage("part of the picture was lost, and is concealed")

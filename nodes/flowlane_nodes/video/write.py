@@ -1,8 +1,9 @@
 """The `write_video` node."""
 
+import hashlib
+import re
 from pathlib import PurePath
 from typing import Annotated, Any, Self
-from urllib.parse import quote
 
 import numpy as np
 from msgspec import Meta
@@ -26,6 +27,14 @@ def _check(name: str = "a.mp4", url: str | None = None, audio: bool = False, **_
         raise GraphError("sound is copied to files only; remove 'audio' or 'url'")
 
 
+def _segment(stream: str) -> str:
+    """Servers refuse most other characters in a path, even escaped."""
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "_", stream)
+    return (
+        plain if plain == stream else f"{plain}-{hashlib.sha256(stream.encode()).hexdigest()[:8]}"
+    )
+
+
 @flowlane.node(per_stream=True, check=_check)
 class WriteVideo:
     """Write each stream's frames, at their own times, as H.264: to a file, or else to `url`."""
@@ -45,9 +54,7 @@ class WriteVideo:
         if url is None:
             self._target = Mp4File(ctx.path(name), ctx, crf, audio)
         else:
-            segment = quote(ctx.stream, safe="")
-            segment = segment if segment.strip(".") else segment.replace(".", "%2E")
-            url = with_credentials(url.replace("{stream}", segment), user, password)
+            url = with_credentials(url.replace("{stream}", _segment(ctx.stream)), user, password)
             self._target = Publisher(url, ctx, crf)
 
     def __enter__(self) -> Self:
