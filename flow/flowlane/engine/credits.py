@@ -29,6 +29,9 @@ class Credits:
     def give_back(self) -> None:
         self._tokens.put(None)
 
+    def in_use(self) -> int:
+        return self.issued + self._extra - len(self._tokens)
+
     def try_take(self) -> bool:
         return bool(self._tokens.take(1))
 

@@ -34,7 +34,7 @@ class Feed:
         self.is_settled = False  # no more frames, and none in flight
         self.ended = Flag()  # and its per-stream nodes are closed
         self.admitted_at = 0.0
-        self.read = self.released = 0  # frames, and those of them that nothing holds any more
+        self.read = 0
         self._state, self._ledger, self._lock = state, state.ledger, state.ledger.lock
         self._gate = state.gate
         self._mailbox: tuple[Packet, Any] | None = None
@@ -132,7 +132,6 @@ class Feed:
     def release(self) -> None:
         """Take back the credit of a frame that is reported, and whose result is handed on."""
         self.credits.give_back()
-        self.released += 1
         if self._gate.waiting or not self.is_reading:
             self._state.status.nudge()
 

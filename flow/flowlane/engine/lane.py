@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
+from math import floor
 from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,10 @@ from flowlane.evidence.reports import StageTiming
 
 if TYPE_CHECKING:
     from flowlane.engine.feed import Feed
+
+# The CPU clock takes a system call, so it is not read for every call that cannot have waited.
+_TOO_SHORT_TO_WAIT_MS = 0.01
+_MOST_UNREAD_CALLS = 16
 
 
 class Lane:
@@ -117,7 +122,7 @@ class ThreadLane(Lane):
             if not self._info.per_stream:
                 self._instance(None)
             self._mark_open()
-            self._cpu_read = thread_time()
+            self._cpu_read, self._unread_calls = thread_time(), 0
             is_plain = not (self._info.batched or self._info.per_stream or self._info.observer)
             with suppress(Closed):
                 while is_plain:
@@ -181,14 +186,14 @@ class ThreadLane(Lane):
             return
         now = perf_counter()
         self._calls[self.index] = None
-        work, cpu = now - start, self._cpu_used()
-        packet.timings[stage.name] = StageTiming(
-            milliseconds(start - self._origin),
-            milliseconds(start - ready),
-            milliseconds(work),
-            milliseconds(cpu if cpu < work else work),
-            self.index,
-        )
+        work_ms = floor((now - start) * 1e6) / 1000  # as `milliseconds`, less the call
+        if work_ms < _TOO_SHORT_TO_WAIT_MS and self._unread_calls < _MOST_UNREAD_CALLS:
+            cpu_ms, self._unread_calls = work_ms, self._unread_calls + 1
+        else:
+            cpu_ms, self._unread_calls = min(milliseconds(self._cpu_used()), work_ms), 0
+        start_ms = floor((start - self._origin) * 1e6) / 1000
+        wait_ms = floor((start - ready) * 1e6) / 1000
+        packet.timings[stage.name] = StageTiming(start_ms, wait_ms, work_ms, cpu_ms, self.index)
         stage.outlet.send(packet, value, now)
         if self._waiting:
             self._status.nudge()

@@ -27,15 +27,15 @@ class Results:
         if report.result is not None and not feed.is_live:
             self._channel.put((report.result, feed))
             return
-        with self._lock:
-            if report.result is not None:
+        if report.result is not None:
+            with self._lock:
                 feed.unread.append(report.result)
                 if len(feed.unread) > feed.credits.issued:
                     feed.unread.popleft()
                     feed.account.displaced += 1
                 else:
                     self._channel.put((None, feed))
-            feed.release()
+        feed.release()
 
     def get(self) -> Result:
         return self._hand_over(*self._channel.get())
@@ -44,11 +44,11 @@ class Results:
         return self._hand_over(*await self._channel.aget())
 
     def _hand_over(self, result: Result | None, feed: "Feed") -> Result:
-        with self._lock:
-            if result is None:
-                return feed.unread.popleft()
+        if result is not None:
             feed.release()
             return result
+        with self._lock:
+            return feed.unread.popleft()
 
     def close(self) -> None:
         self._channel.close()

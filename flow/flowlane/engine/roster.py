@@ -124,12 +124,12 @@ class Roster:
         state = self._state
         starting = [self._urgent.popleft() for _ in range(len(self._urgent))]
         self._holding = {
-            f for f in self._holding if not f.is_live and (f.is_reading or f.released < f.read)
+            f for f in self._holding if not f.is_live and (f.is_reading or f.credits.in_use() > 0)
         }
         free = max(_FILES_AT_ONCE, state.threads // 2) - sum(f.is_reading for f in self._holding)
         # Short files end before their credits run out, so what they leave in flight counts too.
         if self._queued and free > 0:
-            left = sum(feed.read - feed.released for feed in self._holding if not feed.is_reading)
+            left = sum(feed.credits.in_use() for feed in self._holding if not feed.is_reading)
             for _ in range(min(free, len(self._queued), max(0, state.in_flight() - left))):
                 starting.append(self._queued.popleft())
                 self._holding.add(starting[-1])

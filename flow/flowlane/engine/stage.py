@@ -32,7 +32,7 @@ _CONTAINERS = (dict, list, set, deque)
 
 def _snapshot(value: Any, depth: int = 8) -> Any:
     """A node may return its own state and change it again before the result is read."""
-    if not (isinstance(value, _CONTAINERS) and depth):
+    if not depth:
         return value
     copied = copy.copy(value)
     if isinstance(value, dict | list):
@@ -51,7 +51,9 @@ class Outlet:
 
     def send(self, packet: Packet, value: Any, now: float) -> None:
         if self._output is not None:
-            packet.outputs[self._output] = _snapshot(value)
+            packet.outputs[self._output] = (
+                _snapshot(value) if isinstance(value, _CONTAINERS) else value
+            )
         if not self.consumers:
             packet.feed.end_branch(packet)
             return
@@ -243,9 +245,11 @@ class ObserverStage(Stage):
             self._pass_on()
 
     def _pass_on(self) -> None:
-        with self._lock:
-            if self._held:
-                self.onward(self._held.popleft())
+        try:
+            message = self._held.popleft()
+        except IndexError:  # it has stepped aside
+            return
+        self.onward(message)
 
     def observe(self, message: Message) -> None:
         with self._lock:
