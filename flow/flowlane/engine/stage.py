@@ -38,7 +38,7 @@ def _snapshot(value: Any, depth: int = 8) -> Any:
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(item, _CONTAINERS):
-                copied[key] = _snapshot(item, depth - 1)  # type: ignore[index]
+                copied[key] = _snapshot(item, depth - 1)
     return copied
 
 
