@@ -1,5 +1,6 @@
 """What the subcommands share: graph arguments, exit codes and how errors are shown."""
 
+import functools
 import json
 import traceback
 from collections.abc import Iterator
@@ -35,6 +36,7 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+@functools.cache  # one each, so that a warning is printed above the progress bar
 def console(*, stderr: bool) -> Console:
     """With markup off, so that names and labels stay text."""
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
