@@ -21,6 +21,7 @@ lint: $(VENV)/.dev
 # With $(PYTHON) as it is: a GPU machine has its own CUDA libraries, and may have no package index.
 gpu-check:
 	$(PYTHON) -m pytest tests/gpu -m gpu -v -rs -o addopts=--import-mode=importlib
+	PYTHONPATH=flow:nodes:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Flowlane needs Python 3.11 or later; set PYTHON")'

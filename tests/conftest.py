@@ -20,6 +20,12 @@ def data():
 
 
 @pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("FLOWLANE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
+@pytest.fixture(autouse=True)
 def no_thread_is_left():
     def ours():
         return {t for t in threading.enumerate() if t.name.startswith("flowlane")}

@@ -1,9 +1,11 @@
 """Run models over video inside a Python program, and account for every frame."""
 
 from flowlane.config.conversion import ByteSize, Duration, Location
+from flowlane.engine.budget import thread_budget
 from flowlane.engine.context import Context
 from flowlane.engine.run import AsyncRun, Run
 from flowlane.errors import (
+    DeviceError,
     FlowlaneError,
     GraphError,
     ModelError,
@@ -12,13 +14,16 @@ from flowlane.errors import (
     ProviderError,
     StreamError,
 )
+from flowlane.evidence.machine import describe_machine
 from flowlane.evidence.reports import Event, FrameReport, StageTiming
 from flowlane.evidence.summary import Summary
 from flowlane.graph.graph import Graph
 from flowlane.graph.load import load
 from flowlane.graph.node import NodeInfo, node, node_info
 from flowlane.graph.stream import Stream
-from flowlane.memory.pool import Memory
+from flowlane.memory.mapping import SharedMemory
+from flowlane.memory.pool import Memory, Pool
+from flowlane.memory.quantization import Quantization
 from flowlane.memory.tensor import Tensor
 from flowlane.values.frame import Frame
 from flowlane.values.predictions import Classes, Detections
@@ -33,6 +38,7 @@ __all__ = [
     "Classes",
     "Context",
     "Detections",
+    "DeviceError",
     "Duration",
     "Event",
     "FlowlaneError",
@@ -46,16 +52,21 @@ __all__ = [
     "NodeError",
     "NodeInfo",
     "OutputError",
+    "Pool",
     "ProviderError",
+    "Quantization",
     "Result",
     "Run",
+    "SharedMemory",
     "StageTiming",
     "Stream",
     "StreamError",
     "Summary",
     "Tensor",
     "Transform",
+    "describe_machine",
     "load",
     "node",
     "node_info",
+    "thread_budget",
 ]

@@ -12,7 +12,8 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,15}://")
 _URL = re.compile(_SCHEME.pattern + r"\S+")
 _USER = re.compile(r"(?:\$\{env:\w+\}|[^:])*")
 _AUTHORITY = re.compile(r"([^:@/?#]+|\[[^@/\]]+\])(:[0-9]{1,5})?(?=[/?]|$)")
-_SETTING = re.compile(r"(?i)(user(?:name)?|pass(?:word|wd)?|pwd|secret|token|key|sig\w*)=[^&\s]*")
+_SETTING = re.compile(r"(?i)((?:user|pas|pwd|auth|secret|token|key|sig)\w{0,20})=[^&\s]*")
+_ADDRESS = re.compile(r"localhost|[0-9]+(\.[0-9]+){3}|\[.*")
 
 
 class Url(NamedTuple):
@@ -38,18 +39,16 @@ def split_url(text: str) -> Url | None:
 def _end_of_credentials(rest: str, *, is_web: bool) -> int | None:
     signs = [index for index, char in enumerate(rest) if char == "@"]
     first = _AUTHORITY.match(rest)
-    # Only `name:123/…@` could be either; a web address is the likelier to have an @ in its path.
-    if not signs or (first and (is_web or not first[2] or _is_surely_host(first[1]))):
+    if not signs or (first and (not first[2] or _ADDRESS.fullmatch(first[1]))):
         return None
-    for at in signs:
-        host = _AUTHORITY.match(rest, at + 1)
-        if host and (host[2] or _is_surely_host(host[1])):
-            return at
-    return signs[-1]
-
-
-def _is_surely_host(name: str) -> bool:
-    return "." in name or name.startswith("[") or name == "localhost"
+    hosts = {at: host for at in signs if (host := _AUTHORITY.match(rest, at + 1))}
+    if sure := [at for at, host in hosts.items() if host[2] or _ADDRESS.fullmatch(host[1])]:
+        return sure[-1]
+    # What is left could be either. The web's paths often hold an @, and cameras' do not.
+    if first and is_web:
+        return None
+    dotted = [at for at, host in hosts.items() if "." in host[1]]
+    return dotted[0 if is_web else -1] if dotted else signs[-1]
 
 
 def with_credentials(url: str, user: str | None = None, password: str | None = None) -> str:
@@ -79,10 +78,12 @@ def redact(text: str) -> str:
 
 
 def _without_credentials(url: str) -> str:
-    parts = split_url(url)
-    assert parts is not None
-    login = "" if parts.user is None else f"{HIDDEN}@"
-    return parts.scheme + login + _SETTING.sub(rf"\1={HIDDEN}", parts.rest)
+    """Up to the last @, wherever the login really ends."""
+    scheme, _, rest = url.partition("://")
+    login, _, after = rest.rpartition("@")
+    if ":" in login or (login and "/" not in login):
+        rest = f"{HIDDEN}@{after}"
+    return f"{scheme}://" + _SETTING.sub(rf"\1={HIDDEN}", rest)
 
 
 def leaks(error: BaseException | None) -> bool:

@@ -21,6 +21,10 @@ class ProviderError(FlowlaneError):
     """None of the requested providers can run the model."""
 
 
+class DeviceError(FlowlaneError):
+    """There is no usable GPU, or it has failed or run out of memory."""
+
+
 class OutputError(FlowlaneError):
     """The run's folder, or a file in it, cannot be written."""
 

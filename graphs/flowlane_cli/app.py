@@ -6,11 +6,13 @@ import typer
 
 import flowlane
 from flowlane_cli.check import check
+from flowlane_cli.compile import compile
+from flowlane_cli.doctor import doctor
 from flowlane_cli.nodes import nodes
 from flowlane_cli.run import run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (run, check, nodes):
+for command in (run, check, nodes, doctor, compile):
     app.command()(command)
 
 

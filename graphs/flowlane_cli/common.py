@@ -54,15 +54,20 @@ def print_trimmed(renderable: RenderableType, console: Console) -> None:
 
 
 def load_graph(graph: str, model: str | None, settings: list[str] | None) -> flowlane.Graph:
-    params: dict[str, Text] = {}
-    for setting in [*([] if model is None else [f"model={model}"]), *(settings or [])]:
+    given = [*([] if model is None else [f"model={model}"]), *(settings or [])]
+    return flowlane.load(graph, **pairs("--set", given))
+
+
+def pairs(flag: str, settings: list[str] | None) -> dict[str, Text]:
+    found: dict[str, Text] = {}
+    for setting in settings or ():
         name, equals, value = setting.partition("=")
         if not equals:
-            raise GraphError(f"--set takes PARAM=VALUE, not '{setting}'")
-        if name in params:
-            raise GraphError(f"the param '{name}' is set twice")
-        params[name] = Text(value)
-    return flowlane.load(graph, **params)
+            raise GraphError(f"{flag} takes NAME=VALUE, not '{setting}'")
+        if name in found:
+            raise GraphError(f"'{name}' is set twice")
+        found[name] = Text(value)
+    return found
 
 
 def print_json(value: Any) -> None:

@@ -6,6 +6,8 @@ params:
   iou: null
   classes: null
   providers: null
+  device: null      # which GPU
+  hardware: false   # true decodes on it
   every: 1
   fps: null
   start: 0
@@ -15,22 +17,27 @@ params:
   transport: tcp
   verify: true
   video: false      # true also writes annotated.mp4
-  audio: false
+  audio: false      # true writes it with the source's sound
   publish: null     # an rtsp:// URL, to send that video there instead
-  rotate: null
-  keep: null
+  max_file_size: null
+  keep_files: null
 nodes:
   frames:
     use: decode
     with: {every: $every, fps: $fps, start: $start, end: $end, strict: $strict,
-           timeout: $timeout, transport: $transport, verify: $verify}
+           timeout: $timeout, transport: $transport, verify: $verify,
+           hardware: $hardware, device: $device}
   tensor: {use: preprocess, input: frames, with: {model: $model}}
-  raw: {use: infer, input: tensor, with: {model: $model, providers: $providers}}
+  raw: {use: infer, input: tensor, with: {model: $model, providers: $providers, device: $device}}
   detections:
     use: postprocess
     input: raw
     with: {model: $model, score: $score, iou: $iou, classes: $classes}
-  annotated: {use: annotate, input: [frames, detections], enabled: $video}
-  video: {use: write_video, input: annotated, with: {audio: $audio, url: $publish}, enabled: $video}
-  record: {use: record, with: {rotate: $rotate, keep: $keep}}
+  annotated: {use: annotate, input: [frames, detections], enabled: [$video, $audio, $publish]}
+  video:
+    use: write_video
+    input: annotated
+    with: {audio: $audio, url: $publish}
+    enabled: [$video, $audio, $publish]
+  record: {use: record, with: {max_file_size: $max_file_size, keep_files: $keep_files}}
 outputs: [detections]

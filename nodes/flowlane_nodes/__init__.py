@@ -1,7 +1,30 @@
-"""The built-in nodes, which graphs use by name, and what a provider of your own builds on."""
+"""The built-in nodes, which graphs use by name; models without a graph; and providers' parts."""
 
-from flowlane_nodes.inference.provider import Inputs, Provider, Session
+from flowlane_nodes.gpu.cupy_node import cupy_node
+from flowlane_nodes.inference.compiling import Artifact, compile_model
+from flowlane_nodes.inference.diagnosis import Diagnosis, diagnose
+from flowlane_nodes.inference.opened import OpenModel, Profile, open_model
+from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, Provider, Session
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.onnx_header import TensorSpec
+from flowlane_nodes.providers.ort_plugins import OrtPlugin
 
-__all__ = ["Inputs", "Model", "Provider", "Session", "TensorSpec"]
+__all__ = [
+    "Artifact",
+    "Compiled",
+    "Diagnosis",
+    "Host",
+    "Inputs",
+    "Model",
+    "NotReady",
+    "OpenModel",
+    "OrtPlugin",
+    "Profile",
+    "Provider",
+    "Session",
+    "TensorSpec",
+    "compile_model",
+    "cupy_node",
+    "diagnose",
+    "open_model",
+]

@@ -1,7 +1,9 @@
+import itertools
 import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
 import flowlane
@@ -135,6 +137,27 @@ def test_publishing_survives_the_servers_restart(server, clip, collect):
             wait_for_frames(results)
     assert (results[-1].width, results[-1].height) == (160, 90)
     assert events(seen, "publish_resumed")[0].fields["unsent"] > 0
+
+
+def test_a_publishing_server_that_hangs_holds_nothing_up(server):
+    server.start()
+    graph = chain(("write_video", {"options": {"url": server.url(), "crf": 1}}))
+    seen, noise = watch(graph), np.random.default_rng(0).integers(0, 256, (4, 360, 640, 3), "u1")
+    with graph.run(itertools.cycle(noise)) as run:
+        for result in run:
+            if result.frame == 20:
+                server.process.freeze()
+            if events(seen, "publish_failed"):
+                break
+        assert len(list(itertools.islice(run, 200))) == 200
+        server.process.kill()
+
+
+def test_two_streams_cannot_publish_to_one_address(server):
+    graph = chain(("write_video", {"options": {"url": server.url()}}))
+    streams = (itertools.repeat(np.zeros((16, 16, 3), "u1")) for _ in range(2))
+    with pytest.raises(flowlane.NodeError, match=r"put \{stream\} in the URL"):
+        graph.run(*streams).wait()
 
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])

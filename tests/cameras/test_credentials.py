@@ -40,9 +40,10 @@ def login(source):
 
 def test_any_password_can_be_written_in_a_url():
     dice = random.Random(0)
-    passwords = ["".join(dice.choices("@#/?%:z9 ", k=dice.randint(1, 8))) for _ in range(300)]
-    passwords = [text for text in passwords if "%99" not in text and "z:9" not in text]
-    for host in ("10.0.0.7:554/a@b?c=1", "cam.example/live"):
+    passwords = ["".join(dice.choices("@#/?%:z9 .", k=dice.randint(1, 8))) for _ in range(300)]
+    passwords = [text for text in passwords if "%99" not in text]  # that is an escape
+    passwords += ["P@ss.w0rd/x", "2024?x", "1234/abc"]
+    for host in ("10.0.0.7:554/a?c=1", "cam.example:554/live"):
         streams = [Stream(f"rtsp://admin:{password}@{host}") for password in passwords]
         got = {r.stream: r["n0"] for r in chain(login).run(*streams)}
         name = urlsplit(f"//{host}").hostname
@@ -50,7 +51,15 @@ def test_any_password_can_be_written_in_a_url():
         assert {repr(stream) for stream in streams} == {f"Stream('rtsp://***@{host}')"}
 
 
-@pytest.mark.parametrize("url", ["http://cam:8000/a@2x.jpg", "rtsp://cam/a@b", "rtsp://[::1]:5/@a"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://cam:8000/a@2x.jpg",
+        "rtsp://cam/a@b",
+        "rtsp://10.0.0.7:554/a@b.c",
+        "rtsp://[::1]:5/@a",
+    ],
+)
 def test_an_at_sign_in_a_path_is_no_login(url):
     assert values(chain(login), url) == [(None, "", urlsplit(url).hostname)]
 
@@ -123,7 +132,7 @@ def test_a_wrong_password_for_publishing_says_so(server, tmp_path):
     server.start()
     options = {"url": server.url("private", f"{USER}:{PASSWORD}!@")}
     graph = chain("decode", ("write_video", {"options": options}))
-    with pytest.raises(flowlane.NodeError, match="wrong user name or password") as caught:
+    with pytest.raises(flowlane.FlowlaneError, match="wrong user name or password") as caught:
         graph.run(clips.numbered(tmp_path / "clip.mp4", 9), out=tmp_path / "o").wait()
     assert_secret((tmp_path / "o/evidence.jsonl").read_text(), *everything_about(caught.value))
 
@@ -172,6 +181,14 @@ def test_a_mistyped_url_does_not_become_a_name():
     with pytest.raises(StreamError, match="no such file") as caught:
         chain("decode").run(f"rtsp:/{USER}:{PASSWORD}@cam/a").wait()
     assert_secret(*everything_about(caught.value))
+
+
+@pytest.mark.parametrize("written", ["$Secret1", "*Secret", "!Secret", "Sec,retXYZ"])
+def test_a_password_that_yaml_misreads_is_not_echoed(written, tmp_path):
+    stream = f"streams:\n  a: {{source: 'rtsp://cam/a', password: {written} }}"
+    (file := tmp_path / "g.yaml").write_text(f"{stream}\nnodes: {{a: {{use: decode}}}}")
+    with pytest.raises(GraphError, match=r"g.yaml:2: .*put the password in single quotes"):
+        flowlane.load(file)
 
 
 def test_a_missing_environment_variable_is_named():

@@ -66,7 +66,7 @@ def test_a_run_that_is_killed_twice_resumes_with_no_line_lost_or_doubled(folder)
 @pytest.mark.parametrize("seed", range(8))
 def test_files_cut_off_anywhere_resume_whole(seed, folder):
     dice = random.Random(seed)
-    graph = flowlane.load("detect", model="model.onnx", rotate=dice.choice([None, "30kB"]))
+    graph = flowlane.load("detect", model="model.onnx", max_file_size=dice.choice([None, "30kB"]))
     graph.run("in", out="o").wait()
     for path in (Path("o/results.jsonl"), Path("o/evidence.jsonl")):
         os.truncate(path, dice.randrange(min(3000, path.stat().st_size - 1), path.stat().st_size))
@@ -88,6 +88,17 @@ def test_new_changed_and_failed_clips_are_read_on_resuming(folder):
         os.link("clip.mp4", f"in/{number}.mp4")
     assert "resumed skipped=37" in command(*DETECT, "--resume", "o").stderr
     assert_whole()
+
+
+def test_a_file_that_has_gone_keeps_its_results_and_new_params_redo_one(desk):
+    graph = flowlane.load("detect", model="model.onnx")
+    os.link("clip.mp4", "gone.mp4")
+    graph.run("gone.mp4", Stream("clip.mp4", params={"every": 6}), out="o").wait()
+    os.unlink("gone.mp4")
+    graph.run("gone.mp4", "clip.mp4", out="o", resume=True).wait()
+    assert frames_in(stored("results")) == [
+        (s, n) for s in ("clip.mp4", "gone.mp4") for n in range(12)
+    ]
 
 
 def test_a_refused_run_changes_nothing(folder):
@@ -130,17 +141,19 @@ def test_a_run_that_is_still_going_cannot_be_resumed(desk):
         graph.run("clip.mp4", out="o", resume=True).wait()
 
 
-@pytest.mark.parametrize("keep", [None, 2])
-def test_files_rotate_within_their_size(keep, desk):
+@pytest.mark.parametrize("keep_files", [None, 2])
+def test_files_rotate_within_their_size(keep_files, desk):
     graph = chain(repr)
-    graph.add("record", "record", options={"rotate": "20kB", "keep": keep})
+    graph.add("record", "record", options={"max_file_size": "20kB", "keep_files": keep_files})
     graph.run(Stream(range(2000), name="s"), out="o").wait()
     assert max(path.stat().st_size for path in Path("o").iterdir()) <= 20_000
     parts = sorted(Path("o").glob("evidence*"))
     assert {lines(part)[0]["type"] for part in parts} == {"run"}
-    assert len(parts) == 3 if keep else parts[0].name == "evidence.0001.jsonl"
+    assert len(parts) == 3 if keep_files else parts[0].name == "evidence.0001.jsonl"
     for rows in (stored("results"), stored("evidence", "frame")):
-        assert [row["frame"] for row in rows] == list(range(rows[0]["frame"] if keep else 0, 2000))
+        assert [row["frame"] for row in rows] == list(
+            range(rows[0]["frame"] if keep_files else 0, 2000)
+        )
 
 
 def test_a_full_disk_is_a_clear_error_that_leaves_whole_lines_and_can_be_resumed(folder):

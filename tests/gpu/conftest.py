@@ -1,58 +1,88 @@
 """These tests use no entry point and no video library, so they run from a bare source tree."""
 
 import gc
+import importlib
+import sys
 from types import SimpleNamespace
 
-import onnxruntime
 import pytest
 
-from flowlane.device import CudaDevice, DeviceError
-from tests.gpu import simulated_runtime
+from flowlane import DeviceError
+from flowlane.device import CudaDevice
+from flowlane_nodes import NotReady
+from flowlane_nodes.inference.choosing import candidate
+from tests.gpu import simulated_runtime, simulated_tensorrt
+from tests.gpu.workloads import PROVIDERS
 
-CUDA = "flowlane_nodes.inference.cuda:CudaProvider"
-KERNEL = "tests.gpu.kernel_provider:KernelProvider"
+SIMULATED = [
+    "simulated cuda",
+    "simulated ort-tensorrt",
+    "simulated tensorrt 10",
+    "simulated tensorrt 11",
+]
 
 
 @pytest.fixture
-def simulated(monkeypatch):
-    device = simulated_runtime.install(monkeypatch)
-    yield SimpleNamespace(provider=CUDA, device=device, faults=device.faults)
+def device(monkeypatch):
+    """The simulated GPU. A test fails if it broke a rule or left anything allocated."""
+    made = simulated_runtime.install(monkeypatch)
+    made.tensorrt = simulated_tensorrt.module(made, "11.4.0")
+    monkeypatch.setitem(sys.modules, "tensorrt", made.tensorrt)
+    yield made
+    made.failure = None
     gc.collect()
     CudaDevice().pinned.collect()  # what the test's results held until now
-    assert device.faults == []
-    assert device.leaks() == []
+    assert made.faults == []
+    assert made.leaks() == []
 
 
-@pytest.fixture
-def hardware():
+def choose(request, monkeypatch):
+    """The `provider` to use and, if it is simulated, the `device` and its `faults`."""
+    kind, name, *version = request.param.split()
+    options = {"torch": {"device": 0}}.get(name, {"fp16": False} if "tensorrt" in name else {})
+    chosen = SimpleNamespace(name=name, faults=[], device=None)
+    chosen.provider = {"use": PROVIDERS.get(name), "with": options}
+    if kind == "simulated":
+        chosen.device = device = request.getfixturevalue("device")
+        chosen.faults = device.faults
+        if version == ["10"] or name == "ort-tensorrt":
+            device.tensorrt = simulated_tensorrt.module(device, "10.16.1")
+            monkeypatch.setitem(sys.modules, "tensorrt", device.tensorrt)
+        return chosen
     try:
-        return CudaDevice()
-    except DeviceError as error:
-        pytest.skip(str(error))
+        CudaDevice()
+        if name in PROVIDERS:
+            candidate(PROVIDERS[name], 0).provider.probe()
+    except (DeviceError, NotReady) as error:
+        pytest.skip(f"{name}: {getattr(error, 'reason', error)}")
+    return chosen
 
 
-@pytest.fixture
-def onnx_runtime(hardware):
-    if simulated_runtime.CUDA not in onnxruntime.get_available_providers():
-        pytest.skip("this ONNX Runtime is built without CUDA")
-    return SimpleNamespace(provider=CUDA, faults=[])
+def real(*names):
+    return [pytest.param(f"real {name}", marks=pytest.mark.gpu) for name in names]
 
 
-@pytest.fixture
-def cupy_kernel(hardware):
-    return SimpleNamespace(provider=KERNEL, faults=[])
+@pytest.fixture(params=[*SIMULATED, *real("cuda", "ort-tensorrt", "tensorrt")])
+def onnx_gpu(request, monkeypatch):
+    return choose(request, monkeypatch)
 
 
-def _on(*names):
-    return [pytest.param(n, marks=[] if n == "simulated" else [pytest.mark.gpu]) for n in names]
+@pytest.fixture(params=[*SIMULATED, *real(*PROVIDERS)])
+def gpu(request, monkeypatch):
+    return choose(request, monkeypatch)
 
 
-@pytest.fixture(params=_on("simulated", "onnx_runtime", "cupy_kernel"))
-def gpu(request):
-    """Each way to run the lane: its `provider`, and the `faults` that a simulation noted."""
-    return request.getfixturevalue(request.param)
+@pytest.fixture(params=SIMULATED)
+def onnx_simulated(request, monkeypatch):
+    return choose(request, monkeypatch)
 
 
-@pytest.fixture(params=_on("simulated", "onnx_runtime"))
-def ort_gpu(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(params=["simulated cuda", *real("cuda", "tensorrt", "torch")])
+def one_gpu(request, monkeypatch):
+    return choose(request, monkeypatch)
+
+
+@pytest.fixture(params=["simulated cupy", *real("cupy")])
+def cupy(request, monkeypatch):
+    choose(request, monkeypatch)
+    return importlib.import_module("cupy")

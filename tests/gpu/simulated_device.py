@@ -8,7 +8,7 @@ import ctypes
 import itertools
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import contextmanager
 
 import numpy as np
@@ -19,15 +19,21 @@ POISON = 0xFF  # as a float, NaN
 class SimulatedDevice:
     streamNonBlocking = 1
     eventBlockingSync, eventDisableTiming = 1, 2
-    memcpyHostToDevice, memcpyDeviceToHost = 1, 2
+    memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
+    streamCaptureModeThreadLocal = 1
 
     def __init__(self):
         self.faults = []
         self.blocks = {}  # address: (kind, size)
-        self.streams = {}  # handle: queued work
+        self.streams = {0: deque()}  # handle: queued work
+        self.recordings, self.graphs = {}, {}
         self.events = {}  # handle: (stream, the work queued when it was recorded)
         self.stream_users = {}
         self.replays = self.eager_runs = 0
+        self.kernels, self.traffic, self.used = Counter(), Counter(), set()
+        self.name = "Simulated GPU"
+        self.has_libraries = self.has_compiler = self.can_capture = True
+        self.failure = None  # what waits and allocations raise from now on
         self._storage = []  # never freed, so a use after free is a fault and not a crash
         self._handles = itertools.count(1000)
         self._capturing = None
@@ -67,11 +73,16 @@ class SimulatedDevice:
 
     def queue(self, stream, work):
         with self.call("a launch"):
-            if self.require(stream in self.streams, "work on the default or a destroyed stream"):
+            if stream in self.recordings:
+                self.recordings[stream].append(work)
+            elif self.require(
+                stream and stream in self.streams, "work on the default or a destroyed stream"
+            ):
                 self.streams[stream].append(work)
 
     def finish(self, stream):
         with self.call("a stream sync"):
+            self.require(stream not in self.recordings, "a sync during capture")
             while self.streams.get(stream):
                 self.streams[stream].popleft()()
 
@@ -81,15 +92,28 @@ class SimulatedDevice:
                 self.finish(stream)
 
     def leaks(self):
-        return [*self.blocks.values(), *self.streams, *self.events, *self.stream_users]
+        return [
+            *self.blocks.values(),
+            *filter(None, self.streams),
+            *self.graphs,
+            *self.events,
+            *self.stream_users,
+        ]
 
     def _allocate(self, kind, size):
         with self.call("an allocation"):
+            self._fail()
             self.require(hasattr(self._thread, "device"), "an allocation before setDevice")
+            self.require(not self.recordings, "an allocation during capture")
+            self.used.add(self.getDevice())
             self._storage.append(block := np.full(size + 256, POISON, np.uint8))
             address = block.ctypes.data + -block.ctypes.data % 256
             self.blocks[address] = kind, size
             return address
+
+    def _fail(self):
+        if self.failure:
+            raise RuntimeError(self.failure)
 
     def _free(self, kind, address):
         self.finish_all("a free")
@@ -100,10 +124,16 @@ class SimulatedDevice:
     # The rest has the names and arguments of cupy.cuda.runtime.
 
     def getDeviceCount(self):
-        return 1
+        return 2
+
+    def getDevice(self):
+        return getattr(self._thread, "device", 0)
+
+    def driverGetVersion(self):
+        return 13000
 
     def getDeviceProperties(self, index):
-        return {"name": b"Simulated GPU"}
+        return {"name": self.name.encode(), "major": 9, "minor": 0}
 
     def setDevice(self, index):
         with self.call("setDevice"):
@@ -141,6 +171,7 @@ class SimulatedDevice:
 
     def eventRecord(self, event, stream):
         with self.call("eventRecord"):
+            self.require(stream not in self.recordings, "a wait during capture")
             self.events[event] = stream, list(self.streams[stream])
 
     def eventSynchronize(self, event):
@@ -149,13 +180,64 @@ class SimulatedDevice:
             stream, recorded = self.events[event]
             while self.streams.get(stream) and self.streams[stream][0] in recorded:
                 self.streams[stream].popleft()()
+            self._fail()
+
+    def streamSynchronize(self, stream):
+        self.finish(stream)
+
+    def streamBeginCapture(self, stream, mode):
+        with self.call("capture"):
+            self._capturing, self.recordings[stream] = threading.get_ident(), []
+        time.sleep(0.005)
+
+    def streamEndCapture(self, stream):
+        self.graphs[graph := next(self._handles)] = self.recordings.pop(stream)
+        self._capturing = None
+        return graph
+
+    def graphInstantiate(self, graph):
+        self.graphs[executable := next(self._handles)] = self.graphs[graph]
+        return executable
+
+    def graphLaunch(self, executable, stream):
+        self.replays += 1
+        recorded = self.graphs[executable]
+        self.queue(stream, lambda: [work() for work in recorded])
+
+    def graphDestroy(self, graph):
+        del self.graphs[graph]
+
+    graphExecDestroy = graphDestroy
+
+    def memsetAsync(self, address, value, size, stream):
+        self.queue(stream, lambda: self.view(address, size, np.uint8).fill(value))
+
+    def memcpy(self, target, source, size, kind):
+        is_upload = kind == self.memcpyHostToDevice
+        with self.call("a copy"):  # it waits for no stream of ours
+            self.traffic["up" if is_upload else "down"] += size
+            if self.require(
+                self.holds("device", target if is_upload else source, size), "a stray copy"
+            ):
+                ctypes.memmove(target, source, size)
+
+    def memcpy2DAsync(self, target, target_pitch, source, source_pitch, width, rows, kind, stream):
+        def copy():
+            given = self.view(source, (rows, source_pitch), np.uint8)[:, :width]
+            self.view(target, (rows, target_pitch), np.uint8)[:, :width] = given
+
+        self.queue(stream, copy)
 
     def eventDestroy(self, event):
         with self.call("eventDestroy"):
             del self.events[event]
 
     def memcpyAsync(self, target, source, size, kind, stream):
+        if kind == self.memcpyDeviceToDevice:
+            self.memcpy2DAsync(target, size, source, size, size, 1, kind, stream)
+            return
         is_upload = kind == self.memcpyHostToDevice
+        self.traffic["up" if is_upload else "down"] += size
         host, device = (source, target) if is_upload else (target, source)
 
         def is_in_bounds():

@@ -2,31 +2,35 @@
 
 import sys
 import threading
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import onnx
 import onnxruntime
 
+from tests.gpu import simulated_cupy
 from tests.gpu.simulated_device import SimulatedDevice
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 RealSession = onnxruntime.InferenceSession
 
 
 def install(monkeypatch):
     device = SimulatedDevice()
-    device.has_libraries, device.can_capture = True, True
 
     def session(path, options, providers, **settings):
-        ((name, provider_options),) = providers
-        if name != CUDA or not device.has_libraries:  # the real one falls back like this too
+        name, provider_options = providers[0]
+        if (
+            name not in (CUDA, TENSORRT) or not device.has_libraries
+        ):  # the real one falls back like this too
             return RealSession(path, options, providers=[CPU])
         device.require(settings.get("enable_fallback") is False, "a session that may fall back")
-        return CudaSession(device, path, options, provider_options)
+        return CudaSession(device, path, options, name, provider_options)
 
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(runtime=device)))
+    monkeypatch.setitem(sys.modules, "cupy", simulated_cupy.module(device))
     monkeypatch.setattr(onnxruntime, "InferenceSession", session)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [TENSORRT, CUDA, CPU])
     monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
     return device
 
@@ -52,12 +56,12 @@ def entry(options, key, default):
 
 
 class CudaSession:
-    def __init__(self, device, path, options, settings):
+    def __init__(self, device, path, options, name, settings):
         device.finish_all("creating a session")
         self._device, self._cpu = device, RealSession(path, options, providers=[CPU])
         self._operators = [node.op_type for node in onnx.load(path, "protobuf", False).graph.node]
         self._stream = device.stream_users[id(self)] = int(settings["user_compute_stream"])
-        self._uses_graphs = settings["enable_cuda_graph"] == "1"
+        self._name, self._uses_graphs = name, settings.get("enable_cuda_graph") == "1"
         self._graphs = {}
         self._thread = threading.get_ident()
 
@@ -66,11 +70,11 @@ class CudaSession:
         del self._device.stream_users[id(self)]
 
     def get_providers(self):
-        return [CUDA, CPU]
+        return [self._name, CPU]
 
     def get_provider_graph_assignment_info(self):
         operators = self._operators
-        return [SimpleNamespace(ep_name=CUDA, get_nodes=lambda: operators)]
+        return [SimpleNamespace(ep_name=self._name, get_nodes=lambda: operators)]
 
     def io_binding(self):
         return Binding()
@@ -88,11 +92,13 @@ class CudaSession:
 
     def run_with_iobinding(self, binding, options=None):
         device, graph_id = self._device, self._graph_id(options)
-        if graph_id not in self._graphs:
-            with device.capture():
+        is_new = graph_id not in self._graphs and graph_id != -1
+        if is_new or self._stream in device.recordings:
+            with device.capture() if is_new else nullcontext():
                 if not device.can_capture or "NonZero" in self._operators:
                     raise RuntimeError("CUDA failure 900: not permitted when stream is capturing")
-                self._graphs[graph_id] = dict(binding.inputs), dict(binding.outputs)
+        if is_new or graph_id == -1:
+            self._graphs[graph_id] = dict(binding.inputs), dict(binding.outputs)
         inputs, outputs = self._graphs[graph_id]  # a replay ignores the binding that it is given
         device.require((inputs, outputs) == (binding.inputs, binding.outputs), "a stale binding")
         addresses = [buffer[0] for buffer in (*inputs.values(), *outputs.values())]
@@ -100,7 +106,7 @@ class CudaSession:
         cpu = self._cpu
 
         def replay():
-            device.replays += 1
+            device.replays += graph_id != -1
             arrays = {name: device.view(*buffer) for name, buffer in inputs.items()}
             for buffer, array in zip(outputs.values(), cpu.run(list(outputs), arrays), strict=True):
                 device.view(*buffer)[...] = array

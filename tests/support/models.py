@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 
-def save(path, nodes, inputs, outputs, constants=None, metadata=None):
+def save(path, nodes, inputs, outputs, constants=None, metadata=None, opset=17):
     """`inputs` and `outputs` map names to (dtype, shape)."""
 
     def described(specs):
@@ -16,7 +16,7 @@ def save(path, nodes, inputs, outputs, constants=None, metadata=None):
 
     weights = [numpy_helper.from_array(np.asarray(v), n) for n, v in (constants or {}).items()]
     graph = helper.make_graph(nodes, "test", described(inputs), described(outputs), weights)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
     helper.set_model_props(model, metadata or {})
     onnx.save(model, path)
     return str(path)

@@ -28,6 +28,7 @@ from tests.support.runs import chain, values
         ("vp8.webm", "-c:v libvpx"),
         ("old.mpg", "-c:v mpeg2video -bf 2"),
         ("old.avi", "-c:v mpeg4 -bf 2"),
+        ("reordered.avi", "-c:v libx264 -pix_fmt yuv420p -bf 8 -x264-params b-adapt=0"),
         ("old.wmv", "-c:v wmv2"),
         ("old.flv", "-c:v libx264 -pix_fmt yuv420p"),
         ("raw.h264", "-c:v libx264 -pix_fmt yuv420p"),

@@ -62,6 +62,7 @@ def test_a_folder_or_pattern_is_a_stream_per_file():
     assert streams_of("in") == ["in/9.MP4", "in/10.mp4", "in/a.png", "in/day/1.mkv"]
     assert streams_of("in/*") == ["in/9.MP4", "in/10.mp4", "in/a.png"]
     assert streams_of("in/**/*.mkv") == ["in/day/1.mkv"]
+    assert streams_of("in/**/*.mp4") == ["in/10.mp4"]
     assert streams_of(Stream("in/day", name="yard")) == ["yard/1.mkv"]
 
 
@@ -129,6 +130,23 @@ def test_http_failures_are_not_retried_for_a_file():
         decoded(f"{server.url}/gone")
     with pytest.raises(StreamError, match="Connection refused"):
         decoded(f"http://127.0.0.1:{free_port()}/clip.mp4")
+
+
+def test_a_file_from_a_server_that_is_busy_at_first_and_tells_no_size_is_read_whole():
+    clips.numbered("clip.mkv", 100)
+    answers = iter([503])
+
+    class Vague(Files):
+        def do_GET(self):
+            self.send_response(status := next(answers, 200))
+            self.end_headers()
+            self.wfile.write(Path("clip.mkv").read_bytes() if status == 200 else b"")
+
+    with web_server(Vague.of(".")) as server:
+        results, events = decoded(f"{server.url}/get?id=1")
+        assert (len(results), events) == (100, ["reconnecting", "reconnected"])
+        with chain("decode").run(Stream(f"{server.url}/a.mkv", live=True)) as run:
+            assert any(result.frame > 100 for result in run)
 
 
 def test_a_download_that_breaks_off_is_a_failure():

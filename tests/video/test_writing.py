@@ -3,6 +3,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import flowlane
 from flowlane import Context, GraphError, Stream
 from tests.support import clips
 from tests.support.runs import chain, command_line, eventually, lines
@@ -23,6 +24,15 @@ def test_missing_frames_do_not_speed_it_up(tmp_path):
     assert times_of(video) == pytest.approx([0, 1 / 30, 1, 89 / 30], abs=0.001)
     assert clips.shown(video, 8, 8).mean(axis=(1, 2, 3)) == pytest.approx([0, 2, 60, 178], abs=3)
     assert b"moof" in video.read_bytes()
+
+
+def test_a_night_without_frames_is_cut_to_an_hour(tmp_path):
+    @flowlane.node(source=True)
+    def camera(source):
+        yield from ((np.zeros((16, 16, 3), np.uint8), time) for time in (0, 1, 40_000, 40_001))
+
+    chain(camera, "write_video").run("night", out=tmp_path).wait()
+    assert times_of(tmp_path / "annotated.mp4") == pytest.approx([0, 1, 3601, 3602])
 
 
 def test_odd_sizes_are_padded_and_a_new_size_is_fitted(tmp_path):
@@ -49,6 +59,7 @@ def test_each_stream_gets_a_file(tmp_path):
         ("a.ts", "aac", "aac"),
         ("a.mkv", "libopus", "opus"),
         ("a.avi", "libmp3lame", "mp3"),
+        ("b.mkv", "libmp3lame -ar 8000", "aac"),
         ("a.mov", "pcm_mulaw", "aac"),
     ],
 )
@@ -56,7 +67,7 @@ def test_sound_stays_in_step(name, codec, written, start, tmp_path):
     beep = "aevalsrc='sin(4000*t)*gte(t,1)':d=2:s=48000"
     clip = tmp_path / name
     inputs = "-f", "lavfi", "-i", "testsrc2=size=64x48:rate=30:d=2", "-f", "lavfi", "-i", beep
-    clips.ffmpeg(*inputs, "-c:v", "libx264", "-bf", 0, "-c:a", codec, clip)
+    clips.ffmpeg(*inputs, "-c:v", "libx264", "-bf", 0, "-c:a", *codec.split(), clip)
     graph = chain(
         ("decode", {"options": {"start": start}}), ("write_video", {"options": {"audio": True}})
     )

@@ -5,91 +5,182 @@ collected, which may be in the middle of another thread's capture.
 """
 
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from flowlane.device.lock import capture_lock
-from flowlane.errors import FlowlaneError, describe
+from flowlane.errors import DeviceError
 
 _PORTABLE = 1  # cudaHostAllocPortable: pinned for every device
+_BLOCK = 256
 
-_unwanted_pinned: deque[int] = deque()
-
-
-class DeviceError(FlowlaneError):
-    """There is no usable CUDA device."""
+_unwanted: deque[tuple[str, int, int]] = deque()  # how to free it, its device, its address
 
 
-def _runtime() -> Any:
+def cupy() -> Any:
     try:
-        import cupy
+        import cupy as module
     except ImportError as error:
-        raise DeviceError(f"CuPy cannot be imported ({error}); pip install cupy-cuda13x") from None
-    return cupy.cuda.runtime
+        raise DeviceError(f"CuPy cannot be imported ({error})") from None
+    return module
 
 
-class PinnedMemory:
-    """Page-locked host memory, for pools."""
+def explain(error: BaseException) -> DeviceError:
+    if isinstance(error, DeviceError):
+        return error
+    text = str(error).strip()
+    if any(sign in text.lower() for sign in ("out of memory", "memoryallocation", "to allocate")):
+        advice = "use fewer lanes, a smaller batch or a smaller model"
+        return DeviceError(f"the GPU is out of memory; {advice} ({text})")
+    return DeviceError(f"the GPU reported an error: {text or type(error).__name__}")
 
-    name = "pinned"
 
-    def __init__(self, runtime: Any, device: int) -> None:
-        self._runtime, self._device = runtime, device
+class _Runtime:
+    """cupy.cuda.runtime, with its errors as ours."""
+
+    def __init__(self) -> None:
+        self._module = cupy().cuda.runtime
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+
+        def call(*arguments: Any) -> Any:
+            try:
+                return found(*arguments)
+            except RuntimeError as error:
+                raise explain(error) from None
+
+        vars(self)[name] = call if callable(found) else found
+        return vars(self)[name]
+
+
+class _Memory:
+    name: str
+    _free: str
+
+    def __init__(self, runtime: _Runtime, index: int) -> None:
+        self._runtime, self._index = runtime, index
 
     def allocate(self, size: int) -> int:
         with capture_lock.shared():
-            self._runtime.setDevice(self._device)  # or this thread starts a context on GPU 0
-            return int(self._runtime.hostAlloc(size, _PORTABLE))
+            self._runtime.setDevice(self._index)  # or this thread starts a context on GPU 0
+            return int(self._allocate(max(size, 1)))
+
+    def _allocate(self, size: int) -> int:
+        raise NotImplementedError
 
     def free(self, address: int) -> None:
-        _unwanted_pinned.append(address)
+        _unwanted.append((self._free, self._index, address))
 
     def collect(self) -> None:
         with capture_lock.exclusive():
-            self._runtime.setDevice(self._device)
-            while _unwanted_pinned:
-                self._runtime.freeHost(_unwanted_pinned.pop())
+            while _unwanted:
+                free, index, address = _unwanted.pop()
+                self._runtime.setDevice(index)
+                getattr(self._runtime, free)(address)
+            self._runtime.setDevice(self._index)
+
+
+class PinnedMemory(_Memory):
+    """Page-locked host memory."""
+
+    name, _free = "pinned", "freeHost"
+
+    def _allocate(self, size: int) -> int:
+        return int(self._runtime.hostAlloc(size, _PORTABLE))
+
+
+class DeviceMemory(_Memory):
+    """A GPU's own memory, aligned to 256 bytes."""
+
+    name, _free = "cuda", "free"
+
+    @property
+    def device(self) -> int:
+        return self._index
+
+    def _allocate(self, size: int) -> int:
+        return int(self._runtime.malloc(size))
 
 
 class CudaDevice:
     """One GPU, made current on the calling thread."""
 
     def __init__(self, index: int = 0) -> None:
-        self._runtime = _runtime()
+        self._runtime = runtime = _Runtime()
         self.index = index
         with capture_lock.shared():
             try:
-                count = self._runtime.getDeviceCount()
+                count = cupy().cuda.runtime.getDeviceCount()
             except RuntimeError as error:
-                raise DeviceError(f"no CUDA device can be used ({describe(error)})") from None
+                raise DeviceError(f"no CUDA device can be used ({error})") from None
             if not 0 <= index < count:
                 raise DeviceError(f"there is no CUDA device {index}; this machine has {count}")
-            self._runtime.setDevice(index)
-            self.name: str = self._runtime.getDeviceProperties(index)["name"].decode()
-        self.pinned = PinnedMemory(self._runtime, index)
-
-    def allocate(self, size: int) -> int:
-        """The address of new device memory, aligned to 256 bytes."""
-        with capture_lock.shared():
-            return int(self._runtime.malloc(max(size, 1)))
-
-    def free(self, address: int) -> None:
-        with capture_lock.exclusive():
-            self._runtime.free(address)
+            runtime.setDevice(index)
+            properties = runtime.getDeviceProperties(index)
+            self.driver: int = runtime.driverGetVersion()
+        self.name: str = properties["name"].decode()
+        self.capability = f"{properties['major']}.{properties['minor']}"
+        self.pinned, self.memory = PinnedMemory(runtime, index), DeviceMemory(runtime, index)
 
     def open_stream(self) -> "CudaStream":
         with capture_lock.shared():
+            self._runtime.setDevice(self.index)
             return CudaStream(self._runtime)
+
+    def kernel(self, source: str, name: str) -> Any:
+        """Compiled now, since a capture would not allow it."""
+        with capture_lock.exclusive():
+            kernel = cupy().RawKernel(source, name)
+            kernel.compile()
+        return kernel
+
+
+def copy_now(device: int, target: int, source: int, size: int, *, upload: bool = False) -> None:
+    """A blocking copy, for a tensor that the CPU touches outside any lane."""
+    runtime = _Runtime()
+    with capture_lock.shared():
+        current = runtime.getDevice()
+        runtime.setDevice(device)
+        try:
+            kind = runtime.memcpyHostToDevice if upload else runtime.memcpyDeviceToHost
+            runtime.memcpy(target, source, size, kind)
+            if upload:  # from pageable memory it may return before the data has arrived
+                runtime.streamSynchronize(0)
+        finally:
+            runtime.setDevice(current)
+
+
+def adopt(array: Any) -> Any:
+    """Another library's GPU array as CuPy's, once the work that makes it has finished."""
+    with capture_lock.shared():
+        module = cupy()
+        own = module.from_dlpack(array) if hasattr(array, "__dlpack__") else module.asarray(array)
+        module.cuda.get_current_stream().synchronize()
+    return own
 
 
 class CudaStream:
-    """A non-blocking stream. Hold `capture_lock.shared()` from a first copy until `wait()`."""
+    """A non-blocking stream. Queue work on it inside `with stream.working():`."""
 
-    def __init__(self, runtime: Any) -> None:
+    def __init__(self, runtime: _Runtime) -> None:
         self._runtime = runtime
         self.handle: int = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
         # Waiting on a blocking event sleeps, where waiting on the stream would spin.
         flags = runtime.eventBlockingSync | runtime.eventDisableTiming
         self._finished = runtime.eventCreateWithFlags(flags)
+        self._graphs: list[int] = []
+        self.as_cupy = cupy().cuda.Stream.from_external(_Handle(self.handle))
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Holds the capture lock, and ends only when all that was queued has finished."""
+        with capture_lock.shared():
+            try:
+                yield
+            finally:
+                self.wait()
 
     def upload(self, device_address: int, host_address: int, size: int) -> None:
         """Queue a copy from pinned memory, which must stay untouched until `wait()` returns."""
@@ -101,12 +192,65 @@ class CudaStream:
         kind = self._runtime.memcpyDeviceToHost
         self._runtime.memcpyAsync(host_address, device_address, size, kind, self.handle)
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        kind = self._runtime.memcpyDeviceToDevice
+        self._runtime.memcpyAsync(target, source, size, kind, self.handle)
+
+    def copy_rows(self, target: int, source: int, pitch: int, width: int, rows: int) -> None:
+        """Within the device, from rows that are `pitch` bytes apart to rows without gaps."""
+        kind = self._runtime.memcpyDeviceToDevice
+        self._runtime.memcpy2DAsync(target, width, source, pitch, width, rows, kind, self.handle)
+
+    def clear(self, address: int, size: int) -> None:
+        self._runtime.memsetAsync(address, 0, size, self.handle)
+
+    def launch(self, kernel: Any, threads: int, *arguments: Any) -> None:
+        """Arguments are NumPy scalars of exactly the kernel's types; an address is a uint64."""
+        try:
+            with self.as_cupy:
+                kernel((-(-threads // _BLOCK),), (_BLOCK,), arguments)
+        except RuntimeError as error:
+            raise explain(error) from None
+
+    def capture(self, queue_work: Callable[[], object]) -> Callable[[], None]:
+        """Record what `queue_work` queues as a graph, and return what replays it."""
+        runtime = self._runtime
+        with capture_lock.exclusive():
+            runtime.streamBeginCapture(self.handle, runtime.streamCaptureModeThreadLocal)
+            try:
+                queue_work()
+            except BaseException:
+                with suppress(DeviceError):  # it has to be ended, whatever became of it
+                    runtime.graphDestroy(runtime.streamEndCapture(self.handle))
+                raise
+            graph = runtime.streamEndCapture(self.handle)
+            try:
+                self._graphs.append(executable := runtime.graphInstantiate(graph))
+            finally:
+                runtime.graphDestroy(graph)
+        return lambda: runtime.graphLaunch(executable, self.handle)
+
     def wait(self) -> None:
         """Sleep until all that was queued has finished, and raise if any of it failed."""
         self._runtime.eventRecord(self._finished, self.handle)
         self._runtime.eventSynchronize(self._finished)
 
+    def wait_for_default_stream(self) -> None:
+        """This one never does by itself, and FFmpeg leaves its copies there."""
+        self._runtime.eventRecord(self._finished, 0)
+        self._runtime.eventSynchronize(self._finished)
+
     def close(self) -> None:
         with capture_lock.exclusive():
+            while self._graphs:
+                self._runtime.graphExecDestroy(self._graphs.pop())
             self._runtime.eventDestroy(self._finished)
             self._runtime.streamDestroy(self.handle)
+
+
+class _Handle:
+    def __init__(self, handle: int) -> None:
+        self._handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self._handle

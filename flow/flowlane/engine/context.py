@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from flowlane.engine.feed import Feed
     from flowlane.engine.packet import Packet
     from flowlane.engine.stage import Stage
+    from flowlane.graph.stream import Stream
 
 
 class Context:
@@ -39,6 +40,11 @@ class Context:
     def source(self) -> Any:
         """The stream's location, with any credentials in it, or its iterable."""
         return self._own_feed().source.target
+
+    @property
+    def settings(self) -> "Stream":
+        """The stream as it was given, for what its user said of `live` and the like."""
+        return self._own_feed().source.stream
 
     @property
     def live(self) -> bool:
@@ -92,9 +98,19 @@ class Context:
             raise OutputError(f"there is no folder to write '{name}' in; pass out= to run()")
         return folder.file(name, self._feed.file_tag if self._feed else None)
 
-    def empty(self, shape: Sequence[int], dtype: DTypeLike, memory: Memory | None = None) -> Tensor:
-        """An uninitialised pooled tensor, by default in the memory that the consumer prefers."""
-        return self._stage.pool(memory).empty(shape, dtype)
+    def empty(
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        memory: Memory | None = None,
+        *,
+        cpu_access: bool | None = None,
+    ) -> Tensor:
+        """An uninitialised pooled tensor, by default in the memory that the consumer prefers.
+
+        `cpu_access` declares whether the CPU is to touch it; by default, unless it is on a GPU.
+        """
+        return self._stage.pool(memory).empty(shape, dtype, cpu_access=cpu_access)
 
     def event(
         self,
@@ -116,6 +132,20 @@ class Context:
         """While opening: have the nodes that feed this one draw `empty` from `memory`."""
         self._stage.preferred_memory = memory
 
+    def ask(self, **wishes: Any) -> None:
+        """While opening: say what would suit this node, to those that feed it."""
+        self._stage.wishes.update(wishes)
+
+    def asked(self, name: str) -> Any:
+        """While opening: what all consumers asked for, unless they differ or it is an output."""
+        wishes = [stage.wishes.get(name) for stage, _ in self._stage.outlet.consumers]
+        is_output = self.node in self._stage.state.plan.outputs
+        return (
+            wishes[0]
+            if wishes and not is_output and wishes.count(wishes[0]) == len(wishes)
+            else None
+        )
+
     def report_model(self, *, provider: str, **facts: Any) -> None:
         """While opening: say which model this node runs and on what, for the evidence."""
         self._stage.state.ledger.models[self.node] = {"provider": provider, **facts}
@@ -130,7 +160,7 @@ class Context:
 
     def retry(self, reason: str) -> bool:
         """In a source: record a lost connection, and back off. False if the stream is stopping."""
-        return self._own_feed().link.retry(reason)
+        return self._own_feed().link.retry(reason, self._stage.state.status.nudge)
 
     def expect_frames(self, count: int) -> None:
         """In a source: say about how many frames this stream has, for progress."""

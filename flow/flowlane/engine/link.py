@@ -1,6 +1,7 @@
 """A stream's connection to its source: stopping it, and trying it again."""
 
 import random
+from collections.abc import Callable
 from time import perf_counter
 
 from flowlane.credentials import redact
@@ -22,7 +23,7 @@ class Link:
         self._pause = _FIRST_PAUSE
         self._since = perf_counter()  # it went up or down
 
-    def retry(self, reason: str) -> bool:
+    def retry(self, reason: str, on_down: Callable[[], None]) -> bool:
         now, reason = perf_counter(), printable(redact(reason))
         with self._ledger.lock:
             if self.stopped:
@@ -31,6 +32,7 @@ class Link:
                 self._ledger.event("reconnecting", "warning", {"reason": reason}, None, self._name)
             self._account.state, self._account.error = "reconnecting", reason
         if not self.attempts:
+            on_down()
             if now - self._since > _LONGEST_PAUSE:  # and not for one that fails again at once
                 self._pause = _FIRST_PAUSE
             self._since = now

@@ -31,7 +31,8 @@ class EarlierRun:
         self.last_ms = 0.0
         with self._refusing():
             for source in sources:
-                if not source.stream.is_location or source.stream.live or source.stream.realtime:
+                is_repeatable = source.error or source.fingerprint()
+                if not is_repeatable or source.stream.live or source.stream.realtime:
                     raise ValueError(f"the stream '{source.name}' is not a file")
             self._scan()
             names, earlier = {s.name for s in sources}, self._frames.keys() | self._ends.keys()
@@ -40,7 +41,8 @@ class EarlierRun:
                     f"it read other sources, such as '{min(earlier)}'; give the paths as before"
                 )
         self.finished = {source.name for source in sources if self._is_finished(source)}
-        self._redone = (names & earlier) - self.finished
+        missing = {source.name for source in sources if source.error}  # their lines all stay
+        self._redone = (names & earlier) - self.finished - missing
 
     def _scan(self) -> None:
         for line in self._lines("evidence"):
@@ -58,6 +60,8 @@ class EarlierRun:
                 self.last_ms = max(self.last_ms, line["at_ms"])
                 if line["event"] == "stream_end":
                     self._ends[line["stream"]] = line
+        if (kept := parts(self._folder, "results"))[1:] and kept[0].name != "results.0001.jsonl":
+            raise ValueError("its oldest files were deleted")
         for line in self._lines("results"):
             self._unwritten[line["stream"]] -= 1
             self._frames[line["stream"]] += 0
@@ -72,8 +76,7 @@ class EarlierRun:
         return (
             end.get("state") == "finished"
             and (end["frames"], 0) == (self._frames[source.name], self._unwritten[source.name])
-            and fingerprint is not None
-            and fingerprint == end.get("fingerprint")
+            and (source.error is not None or fingerprint == end.get("fingerprint"))
         )
 
     def check_same(self, provenance: Mapping[str, Any]) -> None:

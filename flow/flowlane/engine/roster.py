@@ -14,7 +14,7 @@ from flowlane.engine.host import Worker
 from flowlane.engine.reader import Reader
 from flowlane.engine.state import State
 from flowlane.errors import GraphError, StreamError, describe
-from flowlane.graph.sources import Source, check_stream
+from flowlane.graph.sources import Source, check_one
 from flowlane.graph.stream import Stream
 
 READER_GRACE = 0.5  # a blocked read cannot be woken, so it is not worth a long wait
@@ -42,7 +42,7 @@ class Roster:
 
     def enrol(self, finished: set[str]) -> None:
         """Line up the streams that the run began with, less those of an earlier run."""
-        is_only = len(self._sources) == 1
+        is_only = len(self._sources) == 1 and not self._sources[0].is_one_of_many
         with self._lock:
             # What is not a file may be a camera, which should not wait behind thousands of them.
             for source in sorted(self._sources, key=_is_file):
@@ -57,7 +57,7 @@ class Roster:
 
     def add(self, given: Any) -> str:
         stream = given if isinstance(given, Stream) else Stream(given)
-        source = check_stream(stream, self._count, self._open, self._state.plan)
+        source = check_one(stream, self._count, self._open, self._state.plan)
         with self._lock:
             if self._is_shut or self._state.status.closing:
                 raise StreamError(f"cannot add the stream '{source.name}': the run has ended")
@@ -126,7 +126,7 @@ class Roster:
         self._holding = {
             f for f in self._holding if not f.is_live and (f.is_reading or f.credits.in_use() > 0)
         }
-        free = max(_FILES_AT_ONCE, state.threads // 2) - sum(f.is_reading for f in self._holding)
+        free = max(_FILES_AT_ONCE, state.threads // 2) - sum(map(_takes_a_slot, self._holding))
         # Short files end before their credits run out, so what they leave in flight counts too.
         if self._queued and free > 0:
             left = sum(feed.credits.in_use() for feed in self._holding if not feed.is_reading)
@@ -189,6 +189,10 @@ class Roster:
 
     def failure(self) -> StreamError | None:
         return stream_error(self._failures) if self._failures else None
+
+
+def _takes_a_slot(feed: Feed) -> bool:
+    return feed.is_reading and feed.account.state != "reconnecting"
 
 
 def _is_file(source: Source) -> bool:

@@ -13,7 +13,7 @@ from flowlane.config.types import takes_absent
 from flowlane.credentials import leaks
 from flowlane.engine.channel import Channel
 from flowlane.engine.packet import Job, Packet, Verdict
-from flowlane.errors import FlowlaneError, NodeError, describe
+from flowlane.errors import DeviceError, FlowlaneError, NodeError, describe
 from flowlane.evidence.reports import Event, FrameReport, StageTiming
 from flowlane.memory.pool import Heap, Memory, Pool
 from flowlane.memory.tensor import Tensor, read_only
@@ -69,6 +69,7 @@ class Stage:
         self.outlet = Outlet(step.name if step.name in state.plan.outputs else None)
         self.shared: dict[str, Any] = {}
         self.preferred_memory: Memory | None = None
+        self.wishes: dict[str, Any] = {}
         self.channels: list[Channel[Job]] = [Channel()]
         # One turn per channel, or two lanes would each gather half a batch.
         self.gathering_turns: Channel[None] = Channel([None])
@@ -106,7 +107,7 @@ class Stage:
         kind = memory.name if memory else Heap.name
         with self._lock:
             if kind not in self._pools:
-                self._pools[kind] = Pool(memory or Heap(), self.state.pool_capacity)
+                self._pools[kind] = Pool(memory, self.state.pool_capacity)
             return self._pools[kind]
 
     def pools(self) -> dict[str, Pool]:
@@ -158,7 +159,7 @@ class Stage:
         packet = job[0]
         packet.timings[self.name] = timing
         packet.feed.decide(packet, Verdict("failed", self.name, describe(error)))
-        if not self.step.continues:
+        if not self.step.continues or isinstance(error, DeviceError):  # a GPU does not recover
             self.state.status.fail(self.node_error(error, packet.feed, packet.frame))
             packet.feed.stop_after(packet)
         self.outlet.send(packet, None, time.perf_counter())

@@ -11,7 +11,7 @@ from flowlane.engine.gate import Gate
 from flowlane.engine.host import Host, Worker
 from flowlane.engine.results import Results
 from flowlane.engine.stage import Message, ObserverStage, SourceStage, Stage, build_stages
-from flowlane.errors import FlowlaneError, describe
+from flowlane.errors import DeviceError, FlowlaneError, describe
 from flowlane.evidence.ledger import Ledger
 from flowlane.evidence.machine import describe_machine, library_versions
 from flowlane.evidence.plain import as_json
@@ -151,5 +151,5 @@ class State:
             for pool in stage.pools().values():
                 try:
                     pool.close()
-                except RuntimeError as error:  # a device that has failed refuses to free, too
+                except DeviceError as error:  # a device that has failed refuses to free, too
                     self.status.fail(FlowlaneError(f"cannot free memory: {describe(error)}"))

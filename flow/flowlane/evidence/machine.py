@@ -7,7 +7,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-_LIBRARIES = ("flowlane", "numpy", "av", "onnxruntime", "onnxruntime-gpu", "cupy-cuda13x", "anyio")
+_LIBRARIES = (
+    *("flowlane", "numpy", "av", "anyio", "onnxruntime", "onnxruntime-gpu"),
+    *("cupy-cuda13x", "tensorrt-cu13", "openvino", "torch"),
+)
 
 
 def describe_machine() -> dict[str, Any]:

@@ -46,3 +46,9 @@ class Event(Struct, frozen=True):
     node: str | None = None
     stream: str | None = None
     frame: int | None = None
+
+    def log(self) -> None:
+        """Send it to the host's log. The engine does so for the events of a run."""
+        from flowlane.evidence.log import log_event
+
+        log_event(self)

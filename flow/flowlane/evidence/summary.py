@@ -65,6 +65,7 @@ class PoolSummary(Struct, frozen=True):
     allocations: int
     misses: int
     peak_bytes: int
+    unplanned_accesses: int
 
 
 class Summary(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """From the streams that a run is given to those that it reads: named, filled in and expanded."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -8,9 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
-from flowlane.config.text import ConfigError, from_environment
+from flowlane.config.text import ConfigError, from_environment, plain
 from flowlane.credentials import redact, split_url, with_credentials
 from flowlane.errors import GraphError, StreamError, printable
+from flowlane.evidence.plain import as_json
+from flowlane.graph.disclosure import without_secrets
 from flowlane.graph.plan import Plan
 from flowlane.graph.spec import Place
 from flowlane.graph.stream import Stream
@@ -25,14 +28,28 @@ class Source:
     stream: Stream
     options: Mapping[str, Mapping[str, Any]]
     error: StreamError | None = None  # it is known to be unreadable
+    is_one_of_many: bool = False  # from a folder or a pattern
 
     def fingerprint(self) -> str | None:
         """What tells a later run that this is the same input, if anything can."""
         if not isinstance(self.target, str):
             return None
         if url := split_url(self.target):
-            return hashlib.sha256(printable(redact(f"url://{url.rest}")).encode()).hexdigest()[:16]
-        return f"{os.path.getsize(self.target)} bytes" if os.path.isfile(self.target) else None
+            what = _digest(redact(f"url://{url.rest.replace('@', '%40')}"))
+        elif os.path.isfile(self.target):
+            what = f"{os.path.getsize(self.target)} bytes"
+        else:
+            return None
+        params = without_secrets({"params": plain(dict(self.stream.params))}, set())["params"]
+        return (
+            f"{what}, params {_digest(json.dumps(as_json(params), sort_keys=True))}"
+            if params
+            else what
+        )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(printable(text).encode()).hexdigest()[:16]
 
 
 def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
@@ -46,7 +63,7 @@ def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
     expand = plan.source.info.expand if plan.source else None
     sources = []
     for index, stream in enumerate(streams):
-        for source in _expanded(check_stream(stream, index, (), plan), expand):
+        for source in _expanded(_checked(stream, index, (), plan), expand):
             if not stream.name or source.name != _shown(stream.name):
                 source = replace(source, name=_free_name(source.name, taken))
             taken.add(source.name)
@@ -54,7 +71,16 @@ def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
     return sources
 
 
-def check_stream(stream: Stream, index: int, taken: Container[str], plan: Plan) -> Source:
+def check_one(stream: Stream, index: int, taken: Container[str], plan: Plan) -> Source:
+    """For a stream that is added to a run."""
+    source = _checked(stream, index, taken, plan)
+    first, *_ = _expanded(source, plan.source.info.expand if plan.source else None)
+    if first.is_one_of_many:
+        raise GraphError(f"'{source.name}' is a folder or a pattern; add its files one by one")
+    return replace(first, name=source.name)
+
+
+def _checked(stream: Stream, index: int, taken: Container[str], plan: Plan) -> Source:
     name = _shown(stream.name) if stream.name else _free_name(_usual_name(stream, index), taken)
     place = Place(f"stream '{name}'")
     with place.blamed():
@@ -86,8 +112,9 @@ def _expanded(source: Source, expand: Callable[[str], Sequence[str]] | None) -> 
     except StreamError as error:
         yield replace(source, error=error)
         return
-    if list(locations) == [source.target]:
-        yield source
+    is_renamed = source.target.startswith(("~", "file:")) and len(locations) == 1
+    if list(locations) == [source.target] or is_renamed:
+        yield replace(source, target=locations[0])
         return
     for location in locations:
         name = location
@@ -95,7 +122,7 @@ def _expanded(source: Source, expand: Callable[[str], Sequence[str]] | None) -> 
             name = f"{source.name}/{os.path.relpath(location, source.target)}"
         elif source.stream.name:
             name = f"{source.name}/{os.path.basename(location)}"
-        yield replace(source, name=_shown(name), target=location)
+        yield replace(source, name=_shown(name), target=location, is_one_of_many=True)
 
 
 def _usual_name(stream: Stream, index: int) -> str:

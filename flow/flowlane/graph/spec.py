@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from flowlane.config.document import read_text
 from flowlane.config.text import ConfigError, Section, Text, from_environment, plain, unknown
 from flowlane.credentials import ENVIRONMENT, redact
 from flowlane.errors import GraphError
@@ -24,6 +25,8 @@ class Place:
 
     def message(self, problem: str, line: int | None = None) -> str:
         where = ":".join(str(part) for part in (self.file, line or self.line) if part)
+        if self.file is not None and _quotes_a_password(problem, self.file, line or self.line):
+            problem = "put the password in single quotes, and write a leading $ as $$"
         return redact(": ".join(part for part in (where, self.what, problem) if part))
 
     @contextmanager
@@ -33,6 +36,16 @@ class Place:
             yield
         except ConfigError as error:
             raise GraphError(self.message(str(error), error.line or line)) from error.__cause__
+
+
+def _quotes_a_password(problem: str, file: Path, line: int | None) -> bool:
+    """YAML may have read a part of one as an alias, a tag, a key or a param."""
+    with suppress(ConfigError, IndexError):
+        written = re.search(r"password\W?:\s*(\S+)", read_text(file).splitlines()[(line or 1) - 1])
+        if written and not ENVIRONMENT.search(written[1]):
+            parts = re.findall(r"[\w-]+", written[1])
+            return any(re.search(rf"['!]{re.escape(part)}\b", problem) for part in parts)
+    return False
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Wiring(Struct, frozen=True):
     lanes: Annotated[int, Meta(ge=1, le=1024)] | None = None
     batch: Annotated[int, Meta(ge=1, le=4096)] | Batch | None = None
     on_error: Literal["fail", "continue"] = "fail"
-    enabled: bool = True
+    enabled: bool | list[bool | str | None] = True  # a list: if any of it is set
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def check_node(spec: NodeSpec, params: Mapping[str, Any]) -> Step | None:
     wiring_params: set[str] = set()
     with spec.place.blamed():
         wiring: Wiring = convert(fill(dict(spec.wiring), params, wiring_params), Wiring)
-    if not wiring.enabled:
+    if not (any(wiring.enabled) if isinstance(wiring.enabled, list) else wiring.enabled):
         return None
     with spec.place.blamed(spec.lines.get("use")):
         folder = spec.place.file.absolute().parent if spec.place.file else None

@@ -6,20 +6,21 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from flowlane.evidence.summary import PoolSummary
-from flowlane.memory.tensor import Tensor
+from flowlane.memory.mapping import SharedMemory
+from flowlane.memory.tensor import Tensor, at_address
 
 _ALIGNMENT = 64
 _SIZES_KEPT = 32  # so that ever-changing shapes cannot grow a pool without end
 
 
 class Memory(Protocol):
-    """A kind of host memory that a pool can draw on."""
+    """A kind of memory that a pool can draw on. A GPU's also has `device`, its number."""
 
     name: str
 
@@ -83,36 +84,47 @@ class _Shelf:
 
 
 class _Lease:
-    """The base object of an array and all its views; NumPy drops it after the last of them."""
+    """Held by the base of an array and all its views; NumPy drops it after the last of them."""
 
-    __slots__ = ("__array_interface__", "_shelf")
+    __slots__ = ("_address", "_shelf")
 
-    def __init__(self, shelf: _Shelf, interface: dict[str, Any]) -> None:
-        self._shelf = shelf
-        self.__array_interface__ = interface
+    def __init__(self, shelf: _Shelf, address: int) -> None:
+        self._shelf, self._address = shelf, address
 
     def __del__(self) -> None:
-        self._shelf.give_back(self.__array_interface__["data"][0])
+        self._shelf.give_back(self._address)
 
 
 class Pool:
     """Grows to `capacity()` blocks of each size. A request beyond that is a counted miss."""
 
-    def __init__(self, memory: Memory, capacity: Callable[[], int]) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory | None, capacity: Callable[[], int]) -> None:
+        self._memory = memory or Heap()
+        self._device: int | None = getattr(memory, "device", None)
         self._capacity = capacity
         self._shelves: dict[int, _Shelf] = {}
         self._lock = threading.Lock()
-        self._requests = self._allocations = self._misses = self._bytes = 0
+        self._requests = self._allocations = self._misses = self._bytes = self._unplanned = 0
 
-    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
+    def empty(
+        self, shape: Sequence[int], dtype: DTypeLike, *, cpu_access: bool | None = None
+    ) -> Tensor:
         dtype = np.dtype(dtype)
         shape = tuple(map(int, shape))
         if dtype.hasobject or min(shape, default=0) < 0:
             raise ValueError(f"cannot pool a tensor of {dtype}{list(shape)}")
         shelf, address = self._take(max(1, math.prod(shape) * dtype.itemsize))
-        interface = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (address, False)}
-        return Tensor(np.asarray(_Lease(shelf, interface)), memory=self._memory.name)
+        tensor = Tensor(at_address(address, shape, dtype, _Lease(shelf, address)))
+        tensor.memory, tensor.device = self._memory.name, self._device
+        tensor.cpu_access = self._device is None if cpu_access is None else cpu_access
+        tensor._count_access = self._count_access
+        if isinstance(self._memory, SharedMemory):
+            tensor._mapping = self._memory.mappings[address]
+        return tensor
+
+    def _count_access(self) -> None:
+        with self._lock:
+            self._unplanned += 1
 
     def _take(self, size: int) -> tuple[_Shelf, int]:
         with self._lock:
@@ -142,5 +154,5 @@ class Pool:
         self._memory.collect()
 
     def summary(self) -> PoolSummary:
-        name = self._memory.name
-        return PoolSummary(name, self._requests, self._allocations, self._misses, self._bytes)
+        counts = self._requests, self._allocations, self._misses, self._bytes, self._unplanned
+        return PoolSummary(self._memory.name, *counts)

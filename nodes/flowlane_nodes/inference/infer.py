@@ -1,38 +1,35 @@
 """The `infer` node."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+from msgspec import Meta
 from numpy.typing import NDArray
 
 import flowlane
-from flowlane import Context, Location, ModelError, ProviderError, Tensor
-from flowlane.config import check_options, find_plugin, options_of
+from flowlane import Context, Location, ModelError, Tensor
+from flowlane_nodes.gpu.lane import CudaLane
+from flowlane_nodes.gpu.sieve import Sieve
+from flowlane_nodes.inference.choosing import batch_for, candidates, open_first, wants_ranking
 from flowlane_nodes.inference.inputs import InputChecker
-from flowlane_nodes.inference.provider import Inputs, Provider, Session, rows_of
-from flowlane_nodes.inference.runtime import installed_wheels
-from flowlane_nodes.models.card import ProviderChoice, Providers
-from flowlane_nodes.models.model import Model, load_model
+from flowlane_nodes.inference.provider import Inputs, rows_of
+from flowlane_nodes.inference.ranking import ranked
+from flowlane_nodes.models.card import Providers
+from flowlane_nodes.models.model import load_model
 from flowlane_nodes.models.recipe import Side
 
 Given = Tensor | NDArray[Any] | Mapping[str, Any]
 
 
-def _providers(model: Model, wanted: Providers | None) -> list[tuple[str, Provider]]:
-    usual: Providers = ["cuda", "cpu"] if "onnxruntime-gpu" in installed_wheels() else ["cpu"]
-    providers = []
-    for entry in wanted or model.card.providers or usual:
-        choice = ProviderChoice(entry) if isinstance(entry, str) else entry
-        kind = find_plugin("provider", choice.use)
-        providers.append((choice.use, kind(**check_options(options_of(kind), choice.options))))
-    return providers
-
-
 def _check(
-    model: str, providers: Providers | None = None, shapes: dict[str, list[int]] | None = None
+    model: str,
+    providers: Providers | None = None,
+    device: int | None = None,
+    shapes: dict[str, list[int]] | None = None,
 ) -> None:
     loaded = load_model(model)
-    _providers(loaded, providers)
+    wants_ranking(loaded, providers)
+    candidates(loaded, providers, device)
     InputChecker(loaded, shapes or {})
 
 
@@ -46,60 +43,55 @@ class Infer:
         *,
         model: Location,
         providers: Providers | None = None,
+        device: Annotated[int, Meta(ge=0)] | None = None,
         shapes: dict[str, list[Side]] | None = None,
     ) -> None:
         self._ctx, self._model = ctx, load_model(model)
-        self._providers = _providers(self._model, providers)
+        self._wanted, self._device = providers, device
         self._checker = InputChecker(self._model, shapes or {})
-        self._batch = self._model.batch or ctx.batch_size
-        if rows_of(self._checker.example) != 1:
-            self._batch = 1
+        self._batch = batch_for(self._model, self._checker, ctx.batch_size)
+        self._sieve: Sieve | None = None
 
     def __enter__(self) -> Self:
-        ctx = self._ctx
-        if "provider" in ctx.shared:  # the first lane has chosen for all
-            self._session = self._open_first_of([self._providers[ctx.shared["provider"]]])[1]
-            return self
-        index, self._session = self._open_first_of(self._providers)
-        ctx.shared["provider"] = index
-        ctx.prefer_memory(self._session.memory)
-        facts = {**self._model.provenance(), **self._session.facts}
-        ctx.report_model(provider=self._providers[index][0], **facts)
+        ctx, model, budget = self._ctx, self._model, self._ctx.threads
+        is_first = "provider" not in ctx.shared  # and chooses for all lanes
+        if is_first and wants_ranking(model, self._wanted):
+            self._wanted = [*ranked(model, self._checker, self._batch, self._device, ctx)]
+        choices = (
+            candidates(model, self._wanted, self._device) if is_first else [ctx.shared["provider"]]
+        )
+        chosen, self._session = open_first(
+            choices,
+            model,
+            self._checker,
+            self._batch,
+            ctx,
+            lambda provider: ctx.prefer_lanes(provider.lanes(budget)),
+        )
+        try:
+            self._cooperate()
+        except BaseException:
+            self._session.close()
+            raise
+        if is_first:
+            ctx.shared["provider"] = chosen
+            facts = {**model.provenance(), **self._session.facts}
+            ctx.report_model(provider=chosen.name, **facts)
         return self
+
+    def _cooperate(self) -> None:
+        """Have the nodes on either side keep what they can off the bus."""
+        ctx, session = self._ctx, self._session
+        ctx.prefer_memory(session.memory)
+        if isinstance(session, CudaLane) and session.has_fixed_buffers:
+            ctx.ask(gpu=session.device.index)
+            if (wish := ctx.asked("candidates")) and wish[0] == self._model.name:
+                self._sieve = Sieve.fitting(
+                    self._model, session, self._checker.example, wish[1], ctx
+                )
 
     def __exit__(self, *exception: object) -> None:
         self._session.close()
-
-    def _open_first_of(self, providers: Sequence[tuple[str, Provider]]) -> tuple[int, Session]:
-        budget, reasons = self._ctx.threads, []
-        for index, (name, provider) in enumerate(providers):
-            self._ctx.prefer_lanes(provider.lanes(budget))
-            try:
-                return index, self._open(provider)
-            except ModelError:
-                raise
-            except Exception as error:  # ONNX Runtime's errors share no narrower base
-                reason = str(error).strip() or type(error).__name__
-            reasons.append(f"the provider '{name}' cannot run {self._model.name}: {reason}")
-            if index + 1 < len(providers):
-                fields = {"provider": name, "next": providers[index + 1][0], "reason": reason}
-                self._ctx.event("provider_fallback", "warning", **fields)
-        if guessed := self._checker.guessed:
-            reasons.append(
-                f"the shape of '{guessed[0]}' was guessed; give infer `shapes` to set it"
-            )
-        raise ProviderError("\n".join(reasons))
-
-    def _open(self, provider: Provider) -> Session:
-        """A provider is ready only once this model has run on it."""
-        example = self._checker.example
-        session = provider.open(self._model, example, self._batch, self._ctx)
-        try:
-            self._run(session, [example] * self._batch)
-        except BaseException:
-            session.close()
-            raise
-        return session
 
     def __call__(self, tensors: list[Given]) -> list[dict[str, Tensor] | Exception]:
         results: dict[int, dict[str, Tensor] | Exception] = {}
@@ -115,15 +107,16 @@ class Infer:
         for group in alike.values():
             for start in range(0, len(group), self._batch):
                 indices, frames = zip(*group[start : start + self._batch], strict=True)
-                results.update(zip(indices, self._run(self._session, frames), strict=True))
+                results.update(zip(indices, self._run(frames), strict=True))
         return [results[index] for index in range(len(tensors))]
 
-    def _run(self, session: Session, frames: Sequence[Inputs]) -> list[dict[str, Tensor]]:
-        outputs = session.run(frames)
-        split = [dict(outputs)]
-        if self._batch > 1 and rows_of(frames[0]) == 1:
-            self._check_rows(outputs, len(frames))
-            split = [{n: t[i : i + 1] for n, t in outputs.items()} for i in range(len(frames))]
+    def _run(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]]:
+        split = self._sieve.run(frames) if self._sieve else None
+        if split is None:
+            split = [outputs := dict(self._session.run(frames))]
+            if self._batch > 1 and rows_of(frames[0]) == 1:
+                self._check_rows(outputs, len(frames))
+                split = [{n: t[i : i + 1] for n, t in outputs.items()} for i in range(len(frames))]
         for inputs, tensors in zip(frames, split, strict=True):
             transform = next((t.transform for t in inputs.values() if t.transform), None)
             for tensor in tensors.values():

@@ -27,7 +27,7 @@ class InputChecker:
             shape = tuple(shapes[name]) if name in shapes else self._usual_shape(spec, constants)
             self.example[name] = Tensor(np.full(shape, constants.get(name, 0), spec.dtype))
             self._check(spec, self.example[name])
-        self._constants = {n: t for n, t in self.example.items() if n in constants}
+        self.constants = {n: t for n, t in self.example.items() if n in constants}
 
     def _usual_shape(self, spec: TensorSpec, constants: Mapping[str, float]) -> tuple[int, ...]:
         model, dims = self._model, list(spec.shape or ())
@@ -44,11 +44,11 @@ class InputChecker:
 
     def check(self, given: Any) -> Inputs:
         if not isinstance(given, Mapping):
-            free = [name for name in self._specs if name not in self._constants]
+            free = [name for name in self._specs if name not in self.constants]
             if len(free) != 1:
                 raise ModelError(f"{self._model.name} takes a dict with the inputs {free}")
             given = {free[0]: given}
-        inputs = {**self._constants, **given}
+        inputs = {**self.constants, **given}
         if inputs.keys() != self._specs.keys():
             raise ModelError(
                 f"{self._model.name} takes the inputs {list(self._specs)}, but got {list(given)}"
@@ -56,6 +56,8 @@ class InputChecker:
         return {name: self._check(spec, inputs[name]) for name, spec in self._specs.items()}
 
     def _check(self, spec: TensorSpec, value: Any) -> Tensor:
+        if not isinstance(value, Tensor | np.ndarray) and hasattr(value, "__dlpack__"):
+            value = Tensor(value)
         if not isinstance(value, Tensor | np.ndarray):
             raise ModelError(f"{self._model.name} takes {spec}, but got a {type(value).__name__}")
         is_row = self._model.batch != 1 and value.shape[:1] == (1,)

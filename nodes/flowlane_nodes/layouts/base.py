@@ -12,6 +12,8 @@ from flowlane_nodes.models.onnx_header import Header
 Array = NDArray[Any]
 Size = tuple[int, int]
 
+CELLS = "flowlane:cells"  # beside an output that holds only some cells: their numbers
+
 
 class Layout(ABC):
     name: str
@@ -40,7 +42,15 @@ class Candidates(NamedTuple):
     class_id: Array
 
 
+class Table(NamedTuple):
+    """An output with a line for each cell, which is no candidate unless one of `scores` is high."""
+
+    cell_axis: int
+    scores: slice
+
+
 class DetectionLayout(Layout):
+    table: Table | None = None
     score: float
     iou: float | None  # None for a model that needs no suppression of overlaps
 

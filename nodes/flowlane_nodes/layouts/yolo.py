@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flowlane import ModelError
-from flowlane_nodes.layouts.base import Array, Candidates, DetectionLayout, Size
+from flowlane_nodes.layouts.base import CELLS, Array, Candidates, DetectionLayout, Size, Table
 from flowlane_nodes.models.labels import COCO
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 
@@ -33,6 +33,7 @@ class YoloX(DetectionLayout):
     reads = "one output of [batch, cells, 5 + classes], not yet decoded"
     labels = COCO
     score, iou = 0.25, 0.45
+    table = Table(1, slice(4, 5))
 
     def classes(self, header: Header, size: Size | None) -> int | None:
         output = _only_output(header)
@@ -52,7 +53,8 @@ class YoloX(DetectionLayout):
         return {"align": "top-left", "color": "bgr", "divide": 1}
 
     def candidates(self, outputs: Mapping[str, Array], size: Size, score: float) -> Candidates:
-        ((table,),), cells = outputs.values(), _cells(size)
+        (table,), cells = next(iter(outputs.values())), _cells(size)
+        cells = cells[outputs[CELLS]] if CELLS in outputs else cells
         if len(table) != len(cells):
             raise ModelError(f"{size[0]}x{size[1]} has {len(cells)} cells; YOLOX gave {len(table)}")
         likely = np.flatnonzero(table[:, 4] >= score)  # a class's score can only lower this
@@ -68,6 +70,7 @@ class YoloV8(DetectionLayout):
     reads = "one output of [batch, 4 + classes, cells], as from YOLOv8 and YOLO11"
     labels = COCO
     score, iou = 0.25, 0.7
+    table = Table(2, slice(4, None))
 
     def classes(self, header: Header, size: Size | None) -> int | None:
         output = _only_output(header)
@@ -89,7 +92,7 @@ class YoloV8(DetectionLayout):
         return {"size": 640}
 
     def candidates(self, outputs: Mapping[str, Array], size: Size, score: float) -> Candidates:
-        ((table,),) = outputs.values()
+        (table,) = next(iter(outputs.values()))
         best = table[4:].max(axis=0)
         kept = np.flatnonzero(best >= score)
         rows = table[:, kept].T.astype(np.float32)

@@ -6,9 +6,11 @@ import re
 import shlex
 from pathlib import Path
 
-from flowlane import ModelError
+from flowlane import DeviceError, ModelError, ProviderError
+from flowlane_nodes.models import artifact, torch_source
 from flowlane_nodes.models.onnx_header import Header, read_header
 
+_COMPILED = {".engine": "tensorrt", ".plan": "tensorrt", ".trt": "tensorrt", ".blob": "openvino"}
 _HUB = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 
@@ -43,17 +45,19 @@ def digest(path: Path) -> str:
     return _digest(path.absolute(), _version(path))
 
 
-def header_of(path: Path) -> Header:
+def header_of(path: Path, function: str | None = None) -> Header:
     if path.suffix.lower() in (".pt", ".pth"):
         raise ModelError(
             f"'{path}' is a PyTorch checkpoint, and Flowlane runs ONNX. For an Ultralytics model:\n"
             f"  yolo export model={shlex.quote(str(path))} format=onnx\n"
-            "For another, use torch.onnx.export."
+            "For another, use torch.onnx.export, or torch.export for the torch provider."
         )
     fetch(str(path))
     if not path.stat().st_size:
         raise ModelError(f"'{path}' is empty")
     try:
+        if function is not None or path.suffix.lower() == ".pt2":
+            return torch_source.read_header(path.absolute(), function, _version(path))
         return _header(path, _version(path))
     except OSError as error:
         raise ModelError(f"cannot read '{path}': {error.strerror}") from None
@@ -75,4 +79,17 @@ def _digest(path: Path, version: object) -> str:
 
 @functools.lru_cache(64)
 def _header(path: Path, version: object) -> Header:
-    return read_header(path)
+    kind = _COMPILED.get(path.suffix.lower())
+    if kind is None:
+        return read_header(path)
+    metadata, content = artifact.unpacked(path)
+    if (stored := artifact.stored_header(kind, metadata)) is not None:
+        return stored
+    if kind != "tensorrt":
+        raise ModelError(f"'{path}' was not written by flowlane compile")
+    from flowlane_nodes.providers.tensorrt_engines import read_engine_header
+
+    try:
+        return read_engine_header(content, metadata)
+    except (ProviderError, DeviceError) as error:
+        raise ModelError(f"cannot read '{path}': {error}") from None

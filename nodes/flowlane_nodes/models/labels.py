@@ -53,6 +53,6 @@ def metadata_labels(metadata: Mapping[str, str]) -> Sequence[str] | None:
         names = ast.literal_eval(metadata["names"])
     except (KeyError, ValueError, SyntaxError, TypeError, RecursionError):
         return None
-    if isinstance(names, dict) and all(isinstance(key, int) for key in names):
-        return read_labels(names)
+    if isinstance(names, dict) and all(str(key).isdecimal() for key in names):
+        return read_labels({int(key): name for key, name in names.items()})
     return [str(name) for name in names] if isinstance(names, list) else None

@@ -3,17 +3,19 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from msgspec import json, structs
+from msgspec import json, structs, to_builtins
 
 from flowlane import ModelError
-from flowlane.config import find_plugin, plugin_names, unknown
+from flowlane.config import ConfigError, convert, find_plugin, plugin_names, unknown
 from flowlane_nodes.layouts import LAYOUTS, Layout
-from flowlane_nodes.models.card import Card, read_card
+from flowlane_nodes.models import artifact
+from flowlane_nodes.models.card import Card, ProviderChoice, read_card
 from flowlane_nodes.models.files import digest, fetch, header_of
 from flowlane_nodes.models.labels import metadata_labels, read_labels
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
@@ -29,14 +31,39 @@ class Model:
     path: Path
     header: Header
     card: Card
+    function: str | None = None  # in the Python file at `path`, that returns a torch model
+    dims: Mapping[str, int] = field(default_factory=dict)  # open dimensions that were fixed
+
+    @cached_property
+    def inputs(self) -> Sequence[TensorSpec]:
+        return tuple(map(self._sized, self.header.inputs))
 
     @property
-    def inputs(self) -> Sequence[TensorSpec]:
+    def declared_inputs(self) -> Sequence[TensorSpec]:
         return self.header.inputs
 
-    @property
+    @cached_property
     def outputs(self) -> Sequence[TensorSpec]:
-        return self.header.outputs
+        return tuple(map(self._sized, self.header.outputs))
+
+    def _sized(self, spec: TensorSpec) -> TensorSpec:
+        if not (self.dims and spec.shape and spec.dims):
+            return spec
+        sizes = zip(spec.dims, spec.shape, strict=True)
+        return replace(spec, shape=tuple(self.dims.get(name, size) for name, size in sizes))
+
+    def with_dims(self, dims: Mapping[str, int]) -> "Model":
+        known = {name for spec in self.header.inputs for name in spec.dims if name}
+        for name, size in dims.items():
+            if name not in known:
+                raise ModelError(f"{self.name}: {unknown('dimension', name, known)}")
+            if not isinstance(size, int) or size < 1:
+                raise ModelError(f"the dimension '{name}' must be a whole number above 0")
+        return replace(self, dims=dict(dims))
+
+    @property
+    def is_compiled(self) -> bool:
+        return artifact.KEY in self.header.metadata
 
     @cached_property
     def weights(self) -> Path | None:
@@ -112,9 +139,31 @@ class Model:
         except ModelError as error:
             raise ModelError(f"{self.name}: {error}") from None
 
+    def standalone_card(
+        self, provider: str | ProviderChoice, example: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """What a compiled copy has to carry, since its operators no longer tell its layout."""
+        card = structs.replace(self.card, weights=None, sha256=None, providers=[provider])
+        if self.known_layout is not None:
+            card = structs.replace(
+                card, layout=self.known_layout.name, labels=self.labels and [*self.labels]
+            )
+        elif card.labels is not None:
+            card = structs.replace(card, labels=[*read_labels(card.labels)])
+        with suppress(ModelError):  # the size that it was built for
+            if self.image_input is not None and (axes := image_axes(self.image_input)):
+                shape = example[self.image_input.name].shape
+                size = shape[3:1:-1] if axes == "nchw" else shape[2:0:-1]
+                recipe = asdict(self.recipe({"size": size})) if self.known_layout else {}
+                card = structs.replace(card, input=structs.replace(card.input, **recipe))
+        return {key: value for key, value in to_builtins(card).items() if key != "source"}
+
+    def hashes(self) -> dict[str, str]:
+        weights = {"weights_sha256": digest(self.weights)} if self.weights else {}
+        return {"sha256": digest(self.path), **weights}
+
     def provenance(self) -> dict[str, Any]:
-        facts = {"name": self.name, "sha256": digest(self.path)}
-        facts |= {"weights_sha256": digest(self.weights)} if self.weights else {}
+        facts = {"name": self.name, **self.hashes()}
         if self.card != Card(self.name):
             labels = read_labels(self.card.labels) if self.card.labels is not None else []
             settings = structs.replace(self.card, source="", weights=None, labels=list(labels))
@@ -150,8 +199,9 @@ class Model:
 
 
 def load_model(location: str) -> Model:
-    """A bundled name, an ONNX file or a card, on disk or at `hf://org/repo/file`."""
-    path = Path(location).expanduser()
+    """A bundled name, a model's file or a card, on disk or at `hf://org/repo/file`."""
+    source, function = _split(location)
+    path = Path(source).expanduser()
     if location in plugin_names("model") and not path.is_file():
         path = Path(find_plugin("model", location))
     elif "://" in location:
@@ -159,10 +209,23 @@ def load_model(location: str) -> Model:
     elif not (path.suffix or path.exists() or len(path.parts) > 1):
         raise ModelError(unknown("model", location, plugin_names("model")))
     if path.suffix.lower() not in (".yaml", ".yml"):
-        return Model(location, path, header_of(path), Card(location))
+        header = header_of(path, function)
+        try:
+            carried = artifact.about(header.metadata).get("card", {})
+            return Model(
+                location, path, header, convert({**carried, "source": location}, Card), function
+            )
+        except ConfigError as error:
+            raise ModelError(f"the card inside '{path}' is damaged: {error}") from None
     card = read_card(path)
+    source, function = _split(card.source)
     try:
-        file = fetch(card.source, card.sha256)
+        file = fetch(source, card.sha256)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
-    return Model(location, file, header_of(file), card)
+    return Model(location, file, header_of(file, function), card, function)
+
+
+def _split(location: str) -> tuple[str, str | None]:
+    found = re.fullmatch(r"(.+\.py):(\w+)", location)
+    return (found[1], found[2]) if found else (location, None)

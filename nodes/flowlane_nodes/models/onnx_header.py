@@ -4,6 +4,8 @@ Checking a graph needs these at once and with no runtime. The `onnx` package wou
 weight, and cost more time and memory than the rest of a small model's start-up.
 """
 
+import functools
+import importlib
 import mmap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,12 +19,15 @@ from flowlane import ModelError
 _DTYPES = {
     1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32",
     7: "int64", 9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64",
+    16: "bfloat16", 17: "float8_e4m3fn", 18: "float8_e4m3fnuz", 19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
 }  # fmt: skip
 
 # Field numbers of onnx.proto.
 _MODEL_GRAPH, _MODEL_OPSET, _MODEL_METADATA = 7, 8, 14
 _GRAPH_NODE, _GRAPH_WEIGHT, _GRAPH_INPUT, _GRAPH_OUTPUT = 1, 5, 11, 12
-_NODE_OPERATOR, _WEIGHT_NAME = 4, 8
+_NODE_OPERATOR, _WEIGHT_NAME, _WEIGHT_IS_EXTERNAL = 4, 8, 14
+_FIRST_BEYOND_NUMPY = 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class TensorSpec:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] | None  # None if not even the rank is declared
+    dims: tuple[str, ...] = ()  # the names of its dimensions, where they have any
 
     @property
     def rank(self) -> int:
@@ -57,6 +63,26 @@ class Header:
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str]
     operators: frozenset[str]
+    format: str = "onnx"
+    has_external_data: bool = False
+
+
+@functools.cache
+def element_type(dtype: np.dtype[Any]) -> int:
+    return next(number for number, name in _DTYPES.items() if name == dtype.name)
+
+
+def metadata_entry(key: str, value: str) -> bytes:
+    """What adds a pair to an ONNX file's metadata when it is appended to the file."""
+
+    def field(number: int, content: bytes) -> bytes:
+        size, length = len(content), bytearray()
+        while size > 0x7F:
+            length.append(size & 0x7F | 0x80)
+            size >>= 7
+        return bytes([number << 3 | 2, *length, size]) + content
+
+    return field(_MODEL_METADATA, field(1, key.encode()) + field(2, value.encode()))
 
 
 def read_header(path: Path) -> Header:
@@ -126,13 +152,21 @@ def _model(model: _Message) -> Header:
         outputs=tuple(map(_spec, graph.all(_GRAPH_OUTPUT))),
         metadata={entry.text(1): entry.text(2) for entry in model.all(_MODEL_METADATA)},
         operators=frozenset(node.text(_NODE_OPERATOR) for node in graph.all(_GRAPH_NODE)),
+        has_external_data=any(w.number(_WEIGHT_IS_EXTERNAL) for w in graph.all(_GRAPH_WEIGHT)),
     )
 
 
 def _spec(value: _Message) -> TensorSpec:
     name, tensor = value.text(1), value.child(2).child(1)
     if tensor.number(1) not in _DTYPES:
-        raise ModelError(f"the model's '{name}' is not a tensor of a NumPy number type")
+        raise ModelError(f"the model's '{name}' is not a dense tensor of whole bytes")
+    kind = _DTYPES[tensor.number(1)]
+    if tensor.number(1) >= _FIRST_BEYOND_NUMPY:
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError:
+            raise ModelError(f"the model's '{name}' is {kind}: pip install ml_dtypes") from None
+    dims = tuple(dimension.text(2) for dimension in tensor.child(2).all(1))
     sizes = (dimension.number(1) for dimension in tensor.child(2).all(1))
     shape = tuple(size if 0 < size < 2**63 else None for size in sizes)
-    return TensorSpec(name, np.dtype(_DTYPES[tensor.number(1)]), shape if tensor.all(2) else None)
+    return TensorSpec(name, np.dtype(kind), shape if tensor.all(2) else None, dims)

@@ -1,12 +1,15 @@
 """How a frame becomes a model's input."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
-from flowlane import ModelError
+from flowlane import ModelError, Transform
 from flowlane_nodes.models.onnx_header import TensorSpec
 
 Side = Annotated[int, Meta(ge=1, le=16384)]
@@ -48,6 +51,31 @@ class Recipe:
     def shape(self) -> tuple[int, int, int, int]:
         (width, height), channels = self.size, 1 if self.color == "gray" else 3
         return (1, channels, height, width) if self.axes == "nchw" else (1, height, width, channels)
+
+    def normalisation(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Three gains and three biases."""
+        gains = np.broadcast_to(1 / (self.divide * np.array(self.std)), 3)
+        biases = np.broadcast_to(-np.array(self.mean) / self.std, 3)
+        return gains.astype(np.float32), biases.astype(np.float32)
+
+    def placement(self, frame_size: tuple[int, int]) -> tuple[Transform, tuple[int, int]]:
+        """Where the frame lands in the input, and the whole-pixel size that it is scaled to."""
+        return _placement(self, frame_size)
+
+
+@functools.lru_cache(256)
+def _placement(recipe: Recipe, frame_size: tuple[int, int]) -> tuple[Transform, tuple[int, int]]:
+    (width, height), (frame_width, frame_height) = recipe.size, frame_size
+    scaled = recipe.size
+    if recipe.resize != "stretch":
+        ratios = width / frame_width, height / frame_height
+        ratio = min(ratios) if recipe.resize == "letterbox" else max(ratios) / recipe.crop_fraction
+        scaled = max(1, round(frame_width * ratio)), max(1, round(frame_height * ratio))
+    offset = (0, 0)
+    if recipe.align == "center":
+        offset = int((width - scaled[0]) / 2), int((height - scaled[1]) / 2)
+    scale = scaled[0] / frame_width, scaled[1] / frame_height
+    return Transform(frame_size, recipe.size, scale, offset), scaled
 
 
 def as_pair(size: Size) -> tuple[int, int]:

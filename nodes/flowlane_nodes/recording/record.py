@@ -18,11 +18,11 @@ _SMALLEST_FILE = 10_000  # since each file of evidence repeats the header
 _NEWS = ("reconnecting", "reconnected")  # no frame may follow to have the summary written
 
 
-def _check(rotate: int | None = None, keep: int | None = None) -> None:
-    if rotate is not None and rotate < _SMALLEST_FILE:
-        raise GraphError("option 'rotate': the least size is 10kB; write it like 100MB")
-    if keep is not None and rotate is None:
-        raise GraphError("option 'keep' needs 'rotate', the size of each file")
+def _check(max_file_size: int | None = None, keep_files: int | None = None) -> None:
+    if max_file_size is not None and max_file_size < _SMALLEST_FILE:
+        raise GraphError("option 'max_file_size': the least size is 10kB; write it like 100MB")
+    if keep_files is not None and max_file_size is None:
+        raise GraphError("option 'keep_files' needs 'max_file_size', the size of each file")
 
 
 @flowlane.node(observer=True, batched=True, check=_check)
@@ -33,10 +33,10 @@ class Record:
         self,
         ctx: Context,
         *,
-        rotate: ByteSize | None = None,
-        keep: Annotated[int, Meta(ge=1)] | None = None,
+        max_file_size: ByteSize | None = None,
+        keep_files: Annotated[int, Meta(ge=1)] | None = None,
     ) -> None:
-        self._ctx, self._limits = ctx, (rotate, keep)
+        self._ctx, self._limits = ctx, (max_file_size, keep_files)
         self._files = ExitStack()
         self._summary_due = 0.0
         self._is_broken = False

@@ -1,5 +1,6 @@
 """A source file's sound, carried over to the video that is made from it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
@@ -10,7 +11,7 @@ from av.stream import Disposition
 
 from flowlane_nodes.video.container import Packet, main_video
 
-_PLAYS_IN_MP4 = {"aac", "mp3", "opus", "flac"}
+_PLAYS_IN_MP4 = {"aac": 1, "mp3": 16_000, "opus": 1, "flac": 1}  # from this sample rate up
 _AAC_RATE = 48_000
 _JUMP = 10.0  # seconds; as for the video, a longer gap in a broadcast format is a splice
 
@@ -26,7 +27,11 @@ class Soundtrack:
         self._output = output
         self._given = max(source.streams.audio, key=lambda s: Disposition.default in s.disposition)
         self._tick = self._given.time_base or Fraction(1)
-        self._is_copied = self._given.codec_context.codec.canonical_name in _PLAYS_IN_MP4
+        codec = self._given.codec_context
+        self._is_copied = codec.sample_rate >= _PLAYS_IN_MP4.get(
+            codec.codec.canonical_name, math.inf
+        )
+        self._resamplers: dict[object, av.AudioResampler] = {}
         if self._is_copied:
             self._track = output.add_stream_from_template(self._given)
             is_broadcast_aac = self._given.name == "aac" and not self._given.codec_context.extradata
@@ -65,7 +70,14 @@ class Soundtrack:
                 continue
             with suppress(av.InvalidDataError):
                 for sound in self._given.decode(packet):
-                    self._output.mux(self._track.encode(sound))
+                    self._encode(sound)
+
+    def _encode(self, sound: av.AudioFrame) -> None:
+        form = sound.format.name, sound.layout.name, sound.sample_rate  # a broadcast's may change
+        if form not in self._resamplers:
+            self._resamplers = {form: av.AudioResampler("fltp", "stereo", _AAC_RATE)}
+        for resampled in self._resamplers[form].resample(sound):
+            self._output.mux(self._track.encode(resampled))
 
     def finish(self, seconds: float) -> None:
         self.write_until(seconds)

@@ -36,12 +36,16 @@ def decode(
     timeout: Duration = 5.0,
     transport: Literal["tcp", "udp"] = "tcp",
     verify: bool = True,
+    hardware: bool = False,
+    device: Annotated[int, Meta(ge=0)] | None = None,
 ) -> Iterator[Numbered]:
     """Read a video, an image or a camera as a player shows it, or pass on RGB arrays."""
     selection = Selection(every, fps, start, end)
     if isinstance(source, str):
         link = Connection(timeout, transport, verify)
-        yield from Reading(source, ctx, selection, link, strict).frames()
+        yield from Reading(
+            source, ctx, selection, link, strict, (device or 0) if hardware else None
+        ).frames()
     else:
         yield from _arrays(source, selection, ctx)
     if start and not (selection.taken or ctx.stopping):

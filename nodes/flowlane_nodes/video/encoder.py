@@ -16,6 +16,7 @@ from flowlane_nodes.video.selection import UNTIMED_RATE
 
 _TICK = Fraction(1, 90_000)
 _BT709 = 1  # as AVColorSpace numbers it
+_LONGEST_GAP = 3600.0  # an MP4 cannot hold a frame for seven hours, as a camera's night may be
 _KEY_EVERY = 2.0  # seconds, for seeking and for viewers who join
 
 
@@ -50,9 +51,10 @@ class Encoder:
             threads=1,
         )
         self._zero = seconds if self._zero is None else self._zero
+        self._zero += max(0, seconds - self._zero - float(self._last_tick * _TICK) - _LONGEST_GAP)
         tick = max(round((seconds - self._zero) / _TICK), self._last_tick + 1)
         if self._last_tick >= 0:
-            self._interval = tick - self._last_tick
+            self._interval = min(tick - self._last_tick, round(1 / _TICK))
         picture.pts, picture.time_base, self._last_tick = tick, _TICK, tick
         if seconds >= self._key_due:
             picture.pict_type, self._key_due = PictureType.I, seconds + _KEY_EVERY

@@ -16,6 +16,7 @@ from av.video.reformatter import (
 from numpy.typing import NDArray
 
 from flowlane import Frame
+from flowlane_nodes.gpu.planes import Planes
 
 _PLANE_ORDER = {"rgb": (2, 0, 1), "bgr": (1, 0, 2), "gray": (0,)}  # FFmpeg stores G, B, R
 
@@ -47,15 +48,31 @@ class Orientation(NamedTuple):
 
 
 class DecodedFrame(Frame):
-    def __init__(self, picture: av.VideoFrame, pixel_aspect: float = 1.0) -> None:
+    def __init__(
+        self,
+        picture: av.VideoFrame,
+        pixel_aspect: float = 1.0,
+        orientation: Orientation | None = None,
+    ) -> None:
         # PyAV clears these two on the source while it scales, which races when branches share it.
         picture.color_trc = ColorTrc.UNSPECIFIED
         picture.color_primaries = ColorPrimaries.UNSPECIFIED
         self.picture = picture
-        self.orientation = Orientation.of(picture)
+        self.orientation = orientation or Orientation.of(picture)
         square_width = max(1, round(picture.width * pixel_aspect))
         self.width, self.height = self.orientation.size(square_width, picture.height)
         self._converted: NDArray[np.uint8] | None = None
+
+    def planes(self) -> Planes | None:
+        """For preprocessing on a GPU, which reads only these formats."""
+        p, name = self.picture, self.picture.format.name
+        if name not in ("yuv420p", "yuvj420p", "nv12"):
+            return None
+        widths = p.width, *[(p.width + 1) // 2 * (2 if name == "nv12" else 1)] * 2
+        rows = [_rows(plane)[:, :width] for plane, width in zip(p.planes, widths, strict=False)]
+        is_full = "j" in name or p.color_range == ColorRange.JPEG
+        kind = name.replace("j", "")
+        return Planes(kind, rows, p.width, p.height, p.colorspace, is_full, self.orientation)
 
     def rgb(self) -> NDArray[np.uint8]:
         if self._converted is None:
@@ -102,6 +119,9 @@ def as_picture(rgb: NDArray[np.uint8]) -> av.VideoFrame:
     return av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(rgb), "rgb24")
 
 
+def _rows(plane: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+
+
 def _pixels(plane: Any) -> NDArray[np.uint8]:
-    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
-    return rows[:, : plane.width]
+    return _rows(plane)[:, : plane.width]

@@ -17,7 +17,7 @@ _VIDEOS = ".3gp .asf .avi .dav .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .m
 _MORE_VIDEOS = ".mpg .mts .mxf .ogv .ts .vob .webm .wmv .y4m"
 _IMAGES = ".avif .bmp .gif .heic .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"
 _MEDIA = frozenset(f"{_VIDEOS} {_MORE_VIDEOS} {_IMAGES}".split())
-_ALSO_STREAMED = frozenset({".flv", ".h264", ".mjpeg", ".mjpg", ".ts"})
+_ALSO_STREAMED = frozenset({".flv", ".mjpeg", ".mjpg"})
 
 
 def scheme_of(location: str) -> str | None:
@@ -87,4 +87,9 @@ def _in_order(paths: Iterator[str], if_none: str) -> list[str]:
     found = sorted(paths, key=lambda p: (re.sub(r"[0-9]+", lambda n: n[0].zfill(20), p), p))
     if not found:
         raise StreamError(if_none)
-    return found
+    return [path for path in found if not _is_our_output(path)] or found
+
+
+def _is_our_output(path: str) -> bool:
+    folder, name = os.path.split(path)
+    return name.startswith("annotated.") and os.path.exists(os.path.join(folder, "evidence.jsonl"))

@@ -1,7 +1,7 @@
 """A video file that plays however far it got."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -36,14 +36,21 @@ class Mp4File:
         with self._writing():
             (self._encoder or self._open(frame, seconds)).write(frame, seconds)
             if self._sound is not None:
-                self._sound.write_until(seconds - self._zero)
+                self._carry(self._sound.write_until, seconds - self._zero)
 
     def close(self) -> None:
         with self._writing(), self._files:
             if self._encoder is not None:
                 length = self._encoder.finish()
                 if self._sound is not None:
-                    self._sound.finish(length)
+                    self._carry(self._sound.finish, length)
+
+    def _carry(self, write: Callable[[float], None], seconds: float) -> None:
+        try:
+            write(seconds)
+        except ValueError as error:  # which a full disk is not
+            self._sound, reason = None, getattr(error, "strerror", None) or str(error)
+            self._ctx.event("no_audio", "warning", reason=f"the sound breaks off: {reason}")
 
     def _open(self, first: Frame, seconds: float) -> Encoder:
         ctx, self._zero = self._ctx, seconds

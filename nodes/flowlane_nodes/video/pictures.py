@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -32,7 +33,9 @@ class Inspector:
         self._is_hdr = False
         self.awaited: deque[int] = deque(maxlen=_HELD_AT_MOST)  # stamps of the latest packets
 
-    def pictures(self, packets: Iterable[Packet], track: av.VideoStream) -> Iterator[av.VideoFrame]:
+    def pictures(
+        self, packets: Iterable[Packet], track: av.VideoStream, decoder: Any = None
+    ) -> Iterator[av.VideoFrame]:
         # A transport stream marks a packet wherever two recordings were joined.
         heeds_marks = track.container.format.name != "mpegts"
         for packet in packets:
@@ -40,7 +43,7 @@ class Inspector:
             if packet.pts is not None and not packet.is_discard:
                 self.awaited.append(packet.pts)
             try:
-                pictures = track.decode(packet)
+                pictures = (decoder or track).decode(packet)
             except av.FFmpegError as error:
                 pictures, problem = [], error.strerror
             if problem is not None:
@@ -70,12 +73,17 @@ class Inspector:
             self._told, self._told_at = self._count, time.monotonic()
             self._ctx.event("damaged_packet", "warning", reason=self._reason, count=self._count)
 
-    def check_whole(self, container: InputContainer, track: av.VideoStream, end: float) -> None:
+    def check_whole(
+        self, container: InputContainer, track: av.VideoStream, end: float, hung_up: bool
+    ) -> None:
         """A file that is cut between two packets ends without any error."""
         stated = _stated_end(container, track)
-        if stated is None or stated - end < _MISSING_SECONDS:
+        if stated is not None and stated - end >= _MISSING_SECONDS:
+            reason = f"it ends {stated - end:.1f} s before its header says that it does"
+        elif stated is None and hung_up:
+            reason = "the server hung up, and neither it nor the file tells how long that is"
+        else:
             return
-        reason = f"it ends {stated - end:.1f} s before its header says that it does"
         if self._strict:
             raise Damaged(f"it is cut off: {reason}")
         self._ctx.event("truncated", "warning", reason=reason)

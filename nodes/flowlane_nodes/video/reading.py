@@ -1,10 +1,12 @@
 """Reading one location: a file to its end, or a camera for ever."""
 
+import errno
 import os
 import time
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from fractions import Fraction
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -21,6 +23,7 @@ from flowlane_nodes.video.container import (
     opened,
 )
 from flowlane_nodes.video.frame import DecodedFrame
+from flowlane_nodes.video.hardware import DeviceFrame, DevicePicture, HardwareDecoder
 from flowlane_nodes.video.network import Connection, Refused, Unreachable
 from flowlane_nodes.video.packets import Skip, keeping_up
 from flowlane_nodes.video.pictures import Damaged, Inspector
@@ -35,14 +38,23 @@ _WITHOUT_TIMES = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg make
 
 class Reading:
     def __init__(
-        self, location: str, ctx: Context, selection: Selection, link: Connection, strict: bool
+        self,
+        location: str,
+        ctx: Context,
+        selection: Selection,
+        link: Connection,
+        strict: bool,
+        gpu: int | None,
     ) -> None:
         self._location, self._ctx, self._selection, self._link = location, ctx, selection, link
         self._strict, self._inspector, self._clock = strict, Inspector(ctx, strict), Clock(ctx)
+        self._gpu = gpu
         self._number, self._can_reread = 0, False
         self._scheme = locations.scheme_of(location)
-        self._was_declared_live = ctx.live
+        self._declared_live = ctx.settings.live
+        self._has_hung_up = False
         is_device = self._scheme in locations.CAMERA_SCHEMES or locations.is_webcam(location)
+        is_device |= self._scheme is not None and bool(self._declared_live)
         self._is_camera = is_device and ctx.prefer_live()
 
     def frames(self) -> Iterator[Numbered]:
@@ -71,11 +83,10 @@ class Reading:
         if isinstance(error, Refused):  # cameras lock an account after a few wrong passwords
             return False
         if self._scheme in locations.WEB_SCHEMES and not self._is_camera:
-            may_be_down = isinstance(error, Unreachable) or self._was_declared_live
-            is_file = locations.names_a_file(self._location)
-            self._is_camera = may_be_down and not is_file and self._ctx.prefer_live()
+            is_file = locations.names_a_file(self._location) or self._declared_live is False
+            return isinstance(error, Unreachable) and not is_file  # it may be a camera that is down
         if locations.is_webcam(self._location):  # a missing one is most likely a wrong number
-            return self._was_declared_live
+            return bool(self._declared_live)
         return self._is_camera
 
     def _is_endless(self, container: InputContainer) -> bool:
@@ -88,7 +99,7 @@ class Reading:
     def _read(self, container: InputContainer) -> Generator[Numbered, None, bool]:
         """Returns True if no more frames are wanted."""
         ctx, selection = self._ctx, self._selection
-        if self._scheme in locations.WEB_SCHEMES:
+        if self._scheme in locations.WEB_SCHEMES and not self._is_camera:
             self._is_camera = self._is_endless(container) and ctx.prefer_live()
         track = main_video(container)
         self._set_up_decoder(track)
@@ -110,7 +121,8 @@ class Reading:
                 aspect = float(track.codec_context.sample_aspect_ratio or 1)
             size = picture.width, picture.height
             check_size(round(picture.width * max(1, aspect)), picture.height)
-            seconds = self._clock.tick(picture.time if has_times else time.monotonic())
+            stamp = _stamp(picture, container) if has_times else time.monotonic()
+            seconds = self._clock.tick(stamp)
             if picture.time is not None and picture.time_base is not None:
                 end = picture.time + max(
                     float(picture.duration * picture.time_base), 1 / (rate or 1)
@@ -119,11 +131,12 @@ class Reading:
                 return True
             self._number += 1
             if selection.takes(self._number - 1, seconds):
-                yield DecodedFrame(picture, aspect), seconds, self._number - 1
+                kind: Any = DeviceFrame if isinstance(picture, DevicePicture) else DecodedFrame
+                yield kind(picture, aspect), seconds, self._number - 1
         if size is None and not ctx.stopping:
             raise StreamError("not a video or image, or none of its frames can be decoded")
         if end is not None and not (self._is_camera or ctx.stopping):
-            self._inspector.check_whole(container, track, end)
+            self._inspector.check_whole(container, track, end, self._has_hung_up)
         return ctx.stopping
 
     def _set_up_decoder(self, track: av.VideoStream) -> None:
@@ -131,12 +144,17 @@ class Reading:
         track.thread_count = min(max(1, self._ctx.threads // 2), _MOST_THREADS)
         # Each thread that decodes a frame of its own holds a camera's picture back by one.
         is_heavy = self._is_camera and track.width * track.height > _ONE_THREAD_PIXELS
-        self._can_reread = track.thread_count > 1 and os.path.isfile(self._location)
+        is_file = self._gpu is None and os.path.isfile(self._location)
+        self._can_reread = track.thread_count > 1 and is_file
         track.thread_type = "AUTO" if is_heavy or self._can_reread else "SLICE"
 
     def _pictures(
         self, packets: Iterator[Packet], track: av.VideoStream
     ) -> Iterator[av.VideoFrame]:
+        if self._gpu is not None:
+            with closing(HardwareDecoder(track, self._gpu, self._ctx)) as decoder:
+                yield from self._inspector.pictures(packets, track, decoder)
+            return
         last = None
         for picture in self._inspector.pictures(packets, track):
             last = picture.pts
@@ -167,10 +185,24 @@ class Reading:
                 asked = time.monotonic()
             return
         except av.FFmpegError as error:
+            is_unmeasured = self._scheme in locations.WEB_SCHEMES and (container.size or 0) <= 0
+            self._has_hung_up = is_unmeasured and error.errno == errno.EIO and not self._is_camera
             problem = StreamError(f"it cannot be read to its end: {error.strerror}")
             if self._scheme is not None:
                 problem = self._link.explain(error, self._location, time.monotonic() - asked)
         last: Packet = av.Packet()  # an empty one lets out the frames that the decoder still holds
         last.stream, last.time_base = track, track.time_base or Fraction(1)
         yield last
-        raise problem
+        if not self._has_hung_up:  # which is how a server ends a file whose size it does not tell
+            raise problem
+
+
+def _stamp(picture: av.VideoFrame, container: InputContainer) -> float | None:
+    if container.format.name != "avi":
+        return picture.time
+    # AVI has only decoding times; the others are FFmpeg's guesses, which B-frames throw out.
+    return (
+        None
+        if picture.dts is None or not picture.time_base
+        else float(picture.dts * picture.time_base)
+    )

@@ -10,7 +10,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 import flowlane
-from flowlane import Context, Frame, GraphError
+from flowlane import Context, Frame, GraphError, OutputError
 from flowlane.config import with_credentials
 from flowlane_nodes.video.locations import scheme_of
 from flowlane_nodes.video.mp4 import Mp4File
@@ -50,11 +50,19 @@ class WriteVideo:
         user: str | None = None,
         password: str | None = None,
     ) -> None:
+        self._shared, self._url = ctx.shared, ""
         self._target: Mp4File | Publisher
         if url is None:
             self._target = Mp4File(ctx.path(name), ctx, crf, audio)
         else:
-            url = with_credentials(url.replace("{stream}", _segment(ctx.stream)), user, password)
+            self._url = url = with_credentials(
+                url.replace("{stream}", _segment(ctx.stream)), user, password
+            )
+            taken = ctx.shared.setdefault(url, ctx.stream)
+            if taken != ctx.stream:
+                raise OutputError(
+                    f"'{taken}' is published there already; put {{stream}} in the URL"
+                )
             self._target = Publisher(url, ctx, crf)
 
     def __enter__(self) -> Self:
@@ -65,4 +73,5 @@ class WriteVideo:
         self._target.write(frame if isinstance(frame, Frame) else Frame(frame), seconds)
 
     def __exit__(self, *exception: object) -> None:
+        self._shared.pop(self._url, None)
         self._target.close()

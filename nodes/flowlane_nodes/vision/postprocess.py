@@ -7,17 +7,40 @@ import numpy as np
 from msgspec import Meta
 
 import flowlane
-from flowlane import Classes, Detections, GraphError, Location, ModelError, Tensor, Transform
+from flowlane import (
+    Classes,
+    Context,
+    Detections,
+    GraphError,
+    Location,
+    ModelError,
+    Tensor,
+    Transform,
+)
 from flowlane.config import unknown
 from flowlane_nodes.layouts import Classification, DetectionLayout
-from flowlane_nodes.layouts.base import Array
+from flowlane_nodes.layouts.base import CELLS, Array
 from flowlane_nodes.models.card import Share
-from flowlane_nodes.models.model import load_model
+from flowlane_nodes.models.model import Model, load_model
 from flowlane_nodes.vision.boxes import corners, suppress
 
 
-def _check(**options: Any) -> None:
-    Postprocess(**options)
+def _check(model: str, classes: list[int | str] | None = None, **_: Any) -> None:
+    _wanted_ids(load_model(model), classes)
+
+
+def _wanted_ids(model: Model, classes: list[int | str] | None) -> list[int] | None:
+    labels, ids = list(model.labels or []), []
+    for wanted in classes or ():
+        if found := [index for index, label in enumerate(labels) if label == str(wanted)]:
+            ids += found
+        elif isinstance(wanted, str):
+            raise GraphError(f"option 'classes': {unknown('class', wanted, labels)}")
+        elif wanted < 0 or (labels and wanted >= len(labels)):
+            raise GraphError(f"option 'classes': the model has no class number {wanted}")
+        else:
+            ids.append(wanted)
+    return None if classes is None else ids
 
 
 @flowlane.node(check=_check)
@@ -26,6 +49,7 @@ class Postprocess:
 
     def __init__(
         self,
+        ctx: Context,
         *,
         model: Location,
         score: Share | None = None,
@@ -37,20 +61,13 @@ class Postprocess:
         self._layout, card = self._model.layout, self._model.card
         labels = self._model.labels
         self._labels = None if labels is None else np.array(labels)
-        self._wanted = None if classes is None else [i for c in classes for i in self._ids(c)]
+        self._wanted = _wanted_ids(self._model, classes)
         self._score = card.score if score is None else score
         self._iou = card.iou if iou is None else iou
         self._top = top
-
-    def _ids(self, wanted: int | str) -> list[int]:
-        labels = list(self._model.labels or [])
-        if found := [index for index, label in enumerate(labels) if label == str(wanted)]:
-            return found
-        if isinstance(wanted, str):
-            raise GraphError(f"option 'classes': {unknown('class', wanted, labels)}")
-        if wanted < 0 or (labels and wanted >= len(labels)):
-            raise GraphError(f"option 'classes': the model has no class number {wanted}")
-        return [wanted]
+        if isinstance(self._layout, DetectionLayout):
+            least = self._layout.score if self._score is None else self._score
+            ctx.ask(candidates=(model, least))
 
     def __call__(self, raw: dict[str, Tensor]) -> Detections | Classes:
         outputs = self._checked(raw)
@@ -68,7 +85,7 @@ class Postprocess:
 
     def _checked(self, raw: Mapping[str, Tensor]) -> dict[str, Array]:
         outputs = {name: np.asarray(tensor) for name, tensor in raw.items()}
-        for spec in self._model.outputs:
+        for spec in () if CELLS in outputs else self._model.outputs:
             found = outputs.get(spec.name)
             if found is None or not spec.allows((spec.dim(0) or 1, *found.shape[1:])):
                 got = "; ".join(f"{name}: {list(x.shape)}" for name, x in outputs.items())

@@ -1,23 +1,23 @@
 """The `preprocess` node."""
 
-import functools
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 import flowlane
-from flowlane import Context, Frame, Location, Tensor, Transform
+from flowlane import Context, Frame, Location, Tensor
+from flowlane_nodes.gpu.preprocess import DevicePreprocessor
+from flowlane_nodes.gpu.provider import Index
 from flowlane_nodes.models import recipe as settings
 from flowlane_nodes.models.card import Input
 from flowlane_nodes.models.model import load_model
 from flowlane_nodes.models.recipe import Recipe, make_recipe
-from flowlane_nodes.video.frame import Scaler
 
 _THREADS_PER_LANE = 4  # scaling costs about a quarter of a small detector, or less
 
 
-def _recipe(model: str | None = None, **options: Any) -> Recipe:
+def _recipe(model: str | None = None, device: object = None, **options: Any) -> Recipe:
     given = Input(**options).given()
     return make_recipe({}, given, None) if model is None else load_model(model).recipe(given)
 
@@ -42,25 +42,50 @@ class Preprocess:
         std: settings.Std | None = None,
         axes: settings.Axes | None = None,
         dtype: settings.DType | None = None,
+        device: Index | Literal["auto", "cpu"] = "auto",
     ) -> None:
         given = Input(
             size, resize, align, pad, crop_fraction, color, divide, mean, std, axes, dtype
         )
         self._recipe = recipe = _recipe(model, **given.given())
         self._ctx = ctx
-        self._scaler = Scaler()
-        self._gains = np.broadcast_to(1 / (recipe.divide * np.array(recipe.std)), 3).astype("f4")
-        self._biases = np.broadcast_to(-np.array(recipe.mean) / recipe.std, 3).astype("f4")
+        self._device = device
+        self._on_gpu: DevicePreprocessor | None = None
+        self._gains, self._biases = recipe.normalisation()
         levels = np.arange(256, dtype="f4") * self._gains[:, None] + self._biases[:, None]
         self._levels = levels.astype(recipe.dtype)  # what each channel makes of each pixel value
-        ctx.prefer_lanes(ctx.threads // _THREADS_PER_LANE)
+
+    def __enter__(self) -> Self:
+        ctx = self._ctx
+        index = ctx.asked("gpu") if self._device == "auto" else self._device
+        if isinstance(index, int) and "fell back" not in ctx.shared:
+            try:
+                self._on_gpu = DevicePreprocessor(index, self._recipe, ctx)
+            except Exception as error:  # NVRTC's and CuPy's errors share no narrower base
+                if self._device != "auto":
+                    raise
+                ctx.shared["fell back"] = True
+                ctx.event("device_fallback", "warning", work="preprocessing", reason=str(error))
+        if self._on_gpu is None:
+            from flowlane_nodes.video.frame import Scaler  # only here, as a GPU needs no PyAV
+
+            self._scaler = Scaler()
+        # On a GPU, one lane packs and uploads planes while the other's kernel runs.
+        ctx.prefer_lanes(max(ctx.threads // _THREADS_PER_LANE, 2 if self._on_gpu else 1))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._on_gpu is not None:
+            self._on_gpu.close()
 
     def __call__(self, frame: Frame | NDArray[np.uint8]) -> Tensor:
         frame, recipe = frame if isinstance(frame, Frame) else Frame(frame), self._recipe
-        transform, (width, height) = _placement(recipe, (frame.width, frame.height))
+        if self._on_gpu is not None:
+            return self._on_gpu(frame)
+        transform, (width, height) = recipe.placement((frame.width, frame.height))
         planes = self._scaler.planes(frame, width, height, recipe.color)
         tensor = self._ctx.empty(recipe.shape, recipe.dtype)
-        tensor.transform = transform
+        tensor.transform, tensor.axes = transform, recipe.axes
         image = tensor.numpy()[0]
         channels = image if recipe.axes == "nchw" else image.transpose(2, 0, 1)
 
@@ -89,22 +114,6 @@ class Preprocess:
             np.multiply(pixels, gain, out=out)
             if bias:
                 out += bias
-
-
-@functools.lru_cache(256)
-def _placement(recipe: Recipe, frame_size: tuple[int, int]) -> tuple[Transform, tuple[int, int]]:
-    """Where the frame lands in the input, and the whole-pixel size that it is scaled to."""
-    (width, height), (frame_width, frame_height) = recipe.size, frame_size
-    scaled = recipe.size
-    if recipe.resize != "stretch":
-        ratios = width / frame_width, height / frame_height
-        ratio = min(ratios) if recipe.resize == "letterbox" else max(ratios) / recipe.crop_fraction
-        scaled = max(1, round(frame_width * ratio)), max(1, round(frame_height * ratio))
-    offset = (0, 0)
-    if recipe.align == "center":
-        offset = int((width - scaled[0]) / 2), int((height - scaled[1]) / 2)
-    scale = scaled[0] / frame_width, scaled[1] / frame_height
-    return Transform(frame_size, recipe.size, scale, offset), scaled
 
 
 def _overlap(offset: int, scaled: int, room: int) -> tuple[slice, slice]:

@@ -1,0 +1,1 @@
+"""What runs on a GPU lane, whichever library does the work."""

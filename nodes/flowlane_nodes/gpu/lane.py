@@ -1,0 +1,233 @@
+"""A GPU lane: one thread, one stream, and fixed buffers that captured graphs replay over."""
+
+import functools
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowlane import Memory, ModelError, ProviderError, Tensor
+from flowlane.device import CudaDevice, CudaStream, capture_lock, explain
+from flowlane_nodes.gpu.transfer import Transfers
+from flowlane_nodes.inference.provider import Host, Inputs, NotReady, joined
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class Runner(Protocol):
+    """A runtime, bound to one lane's stream."""
+
+    captures_itself: bool
+    """Whether `bind` captures, and `launch` replays. If not, the lane captures `launch`."""
+
+    def eager(self, inputs: Arrays) -> Arrays:
+        """Run on any shapes, from host arrays to host arrays, and wait for it."""
+
+    def bind(self, key: int, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
+        """Get ready to run over these device buffers, whose addresses will not change."""
+
+    def launch(self, key: int) -> None:
+        """Queue that run on the stream, without waiting."""
+
+    def close(self) -> None: ...
+
+
+MakeRunner = Callable[[CudaStream, bool], Runner]
+"""From the lane's stream, and whether graphs are wanted."""
+
+
+class Workload(NamedTuple):
+    example: Inputs  # one frame's
+    batch: int
+    fixed_batch: int | None
+    is_static: bool  # no shape or step depends on the data
+
+
+class _Bucket(NamedTuple):
+    frames: int
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    launch: Callable[[], None]
+
+
+def bucket_sizes(batch: int, fixed_batch: int | None) -> list[int]:
+    """Few, because not every runtime can release a graph: powers of two, and the full batch."""
+    if fixed_batch is not None:
+        return [fixed_batch]
+    return sorted({batch, *(2**power for power in range(batch.bit_length()))})
+
+
+def open_lane(
+    device: CudaDevice, runner: MakeRunner, work: Workload, host: Host, *, graphs: bool
+) -> "CudaLane":
+    """With graphs if they can be captured and prove right; else without, and with an event."""
+    if not host.shared.get("cuda graphs", graphs):
+        return CudaLane(device, runner, work, host, graphs=False)
+    reason = "its shapes or steps depend on the data"
+    if work.is_static:
+        with capture_lock.exclusive():  # whatever the exception holds is freed in here
+            try:
+                return CudaLane(device, runner, work, host, graphs=True)
+            except (ModelError, NotReady):
+                raise
+            except Exception as error:
+                reason = str(error)
+    eager = CudaLane(device, runner, work, host, graphs=False)
+    host.shared["cuda graphs"] = False
+    host.event("eager", "warning", reason=f"it cannot be captured: {reason}")
+    return eager
+
+
+class CudaLane:
+    """A Session. With `graphs`, opening raises unless replay agrees with an eager run."""
+
+    def __init__(
+        self, device: CudaDevice, runner: MakeRunner, work: Workload, host: Host, *, graphs: bool
+    ) -> None:
+        self.device, self._host, self._fixed_batch = device, host, work.fixed_batch
+        self._form = {name: (t.shape, t.dtype) for name, t in work.example.items()}
+        self._buckets: list[_Bucket] = []
+        self._has_warned = False
+        self.memory: Memory | None = device.pinned
+        self.facts: Mapping[str, Any] = {"device": device.name, "cuda_graphs": graphs}
+        with capture_lock.exclusive(), ExitStack() as resources:
+            self.stream = device.open_stream()
+            resources.callback(self.stream.close)
+            self.transfers = Transfers(device, self.stream, host)
+            buffers = resources.enter_context(ExitStack())
+            buffers.callback(device.memory.collect)
+            try:
+                self._runner = runner(self.stream, graphs)
+                resources.callback(self._runner.close)
+                for frames in bucket_sizes(work.batch, work.fixed_batch) if work.is_static else ():
+                    self._add_bucket([work.example] * frames, buffers, graphs)
+                for bucket in self._buckets if graphs else ():  # a later one could spoil it
+                    self._verify([work.example] * bucket.frames)
+            except Exception as error:
+                traceback.clear_frames(error.__traceback__)  # or a session outlives its stream
+                raise
+            self._resources = resources.pop_all()
+
+    @property
+    def has_fixed_buffers(self) -> bool:
+        return bool(self._buckets)
+
+    def fits(self, frame: Inputs) -> bool:
+        form = {name: (tensor.shape, tensor.dtype) for name, tensor in frame.items()}
+        return bool(self._buckets) and form == self._form
+
+    def run(self, frames: Sequence[Inputs], *, on_device: bool = False) -> Mapping[str, Tensor]:
+        if self.fits(frames[0]):
+            return self._run_bucket(frames, on_device=on_device)
+        if self._buckets and not self._has_warned:
+            self._has_warned = True
+            shapes = {name: list(tensor.shape) for name, tensor in frames[0].items()}
+            self._host.event("eager", "warning", reason=f"no graph was captured for {shapes}")
+        return {name: Tensor(array) for name, array in self._eager(frames).items()}
+
+    @contextmanager
+    def launched(
+        self, frames: Sequence[Inputs], launch: Callable[[], None] | None = None
+    ) -> Iterator[Mapping[str, Tensor]]:
+        """Queue a run of frames that fit. Queue what reads its outputs inside; the end waits."""
+        bucket = self._bucket_for(frames)
+        # Referenced until the wait is over, so the pool cannot hand them out meanwhile.
+        staged = [{n: self.transfers.staged(t) for n, t in frame.items()} for frame in frames]
+        try:
+            with self.stream.working():
+                self._upload(staged, bucket.inputs)
+                (launch or bucket.launch)()
+                yield bucket.outputs
+        except Exception as error:  # the same work ran when the lane opened, so the GPU is at fault
+            traceback.clear_frames(error.__traceback__)
+            raise explain(error) from None
+
+    def close(self) -> None:
+        with capture_lock.exclusive():
+            self._resources.close()
+
+    def _bucket_for(self, frames: Sequence[Inputs]) -> _Bucket:
+        return next(bucket for bucket in self._buckets if bucket.frames >= len(frames))
+
+    def _run_bucket(
+        self,
+        frames: Sequence[Inputs],
+        launch: Callable[[], None] | None = None,
+        on_device: bool = False,
+    ) -> dict[str, Tensor]:
+        bucket = self._bucket_for(frames)
+        empty = self.transfers.empty if on_device else self.transfers.pinned
+        fetch = self.stream.copy if on_device else self.stream.download
+        outputs = {name: empty(t.shape, t.dtype) for name, t in bucket.outputs.items()}
+        with self.launched(frames, launch):
+            for name, buffer in bucket.outputs.items():
+                has_rows = buffer.shape[:1] == (bucket.frames,)
+                used = buffer.nbytes // bucket.frames * len(frames) if has_rows else buffer.nbytes
+                fetch(outputs[name].address, buffer.address, used)
+        return outputs
+
+    def _eager(self, frames: Sequence[Inputs]) -> Arrays:
+        arrays = joined(frames, self._fixed_batch)
+        try:
+            with capture_lock.shared():
+                return self._runner.eager(arrays)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)
+            if any(sign in str(error).lower() for sign in ("cuda", "cudnn", "to allocate")):
+                raise explain(error) from None
+            raise
+
+    def _add_bucket(self, frames: Sequence[Inputs], buffers: ExitStack, graphs: bool) -> None:
+        def allocate(arrays: Arrays) -> dict[str, Tensor]:
+            tensors, memory = {}, self.device.memory
+            for name, array in arrays.items():  # one allocation each keeps them all aligned
+                buffers.callback(memory.free, address := memory.allocate(array.nbytes))
+                tensors[name] = Tensor.from_device(address, array.shape, array.dtype, memory.device)
+            return tensors
+
+        key, runner = len(frames), self._runner
+        inputs, outputs = allocate(joined(frames, self._fixed_batch)), allocate(self._eager(frames))
+        staged = [{n: self.transfers.staged(t) for n, t in frame.items()} for frame in frames]
+        with self.stream.working():  # the warm-up should not meet uninitialised memory
+            self._upload(staged, inputs)
+        with self.stream.working():
+            runner.bind(key, inputs, outputs)
+            runner.launch(key)
+        launch: Callable[[], None] = functools.partial(runner.launch, key)
+        if graphs and not runner.captures_itself:
+            launch = self.stream.capture(launch)
+        self._buckets.append(_Bucket(key, inputs, outputs, launch))
+
+    def _verify(self, frames: Sequence[Inputs]) -> None:
+        """On two inputs, since the classic fault is a replay that repeats its first result."""
+        random, direct = (
+            np.random.default_rng(0),
+            functools.partial(self._runner.launch, len(frames)),
+        )
+        for scale in (1, 16):
+            noise = [{name: _noise(t, random, scale) for name, t in f.items()} for f in frames]
+            replayed = self._run_bucket(noise)
+            is_own = self._runner.captures_itself
+            for name, given in (
+                self._eager(noise) if is_own else self._run_bucket(noise, direct)
+            ).items():
+                expected = np.asarray(given, np.float64)
+                tolerance = 1e-4 * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+                if not np.allclose(replayed[name].numpy(), expected, 1e-3, tolerance, True):
+                    raise ProviderError(f"replay disagrees with an eager run on '{name}'")
+
+    def _upload(self, frames: Sequence[Inputs], buffers: Mapping[str, Tensor]) -> None:
+        """Each frame goes straight to its row, so a batch is never assembled on the host."""
+        for row, frame in enumerate(frames):
+            for name, tensor in frame.items():
+                self.transfers.send(tensor, buffers[name].address + row * tensor.nbytes)
+
+
+def _noise(like: Tensor, random: np.random.Generator, scale: int) -> Tensor:
+    if like.dtype.kind != "f" and like.dtype != np.uint8:  # an index or a mask must stay valid
+        return like
+    top = 256 if like.dtype == np.uint8 else scale
+    return Tensor(np.asarray(random.random(like.shape, np.float32) * top).astype(like.dtype))

@@ -1,0 +1,41 @@
+"""What the providers that run on a GPU lane have in common."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from flowlane import DeviceError
+from flowlane.device import CudaDevice
+from flowlane_nodes.gpu.lane import CudaLane, MakeRunner, Workload, open_lane
+from flowlane_nodes.inference.provider import Host, Inputs, NotReady, Provider, library
+from flowlane_nodes.models.model import Model
+
+Index = Annotated[int, Meta(ge=0)]
+
+
+class GpuProvider(Provider):
+    def __init__(self, *, device: Index = 0, graphs: bool = True) -> None:
+        self._index, self._graphs = device, graphs
+
+    def lanes(self, threads: int) -> int:
+        return 2  # one copies while the other computes
+
+    def gpu(self) -> CudaDevice:
+        library("cupy", "pip install cupy-cuda13x")
+        try:
+            return CudaDevice(self._index)
+        except DeviceError as error:
+            remedy = "check with nvidia-smi that there is a GPU, with a driver for CUDA 13"
+            raise NotReady(str(error), "device present", remedy) from None
+
+    def lane(
+        self,
+        device: CudaDevice,
+        runner: MakeRunner,
+        model: Model,
+        example: Inputs,
+        batch: int,
+        host: Host,
+    ) -> CudaLane:
+        work = Workload(example, batch, model.batch, is_static=not model.is_data_dependent)
+        return open_lane(device, runner, work, host, graphs=self._graphs)

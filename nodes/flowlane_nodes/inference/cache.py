@@ -1,0 +1,39 @@
+"""What is slow to make and can be made again: engines, and providers' rankings."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_DIGEST = 32
+
+
+def cache_path(kind: str, key: Mapping[str, Any]) -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "flowlane")
+    name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
+    return Path(os.environ.get("FLOWLANE_CACHE") or usual, kind, name)
+
+
+def recall(path: Path) -> bytes | None:
+    """None if it is missing, cut off or damaged."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(content := stored[_DIGEST:]).digest() == stored[:_DIGEST]:
+            return content
+    return None
+
+
+def remember(path: Path, content: bytes) -> str | None:
+    """Returns why it could not be kept, which costs only time."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            (draft := Path(folder, "draft")).write_bytes(hashlib.sha256(content).digest() + content)
+            draft.replace(path)
+    except OSError as error:
+        return f"cannot write to '{path.parent}': {error.strerror}"
+    return None

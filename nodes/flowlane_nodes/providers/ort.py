@@ -1,0 +1,100 @@
+"""ONNX Runtime with its inputs and outputs in host memory: `cpu`, and any provider by name."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from flowlane import Memory, Tensor
+from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, Provider, joined
+from flowlane_nodes.models.model import Model
+from flowlane_nodes.models.onnx_header import element_type
+from flowlane_nodes.providers import ort_sessions
+from flowlane_nodes.providers.ort_sessions import CPU, create_session, onnxruntime
+
+
+class CpuProvider(Provider):
+    """ONNX Runtime on the CPU."""
+
+    def probe(self) -> None:
+        onnxruntime()
+
+    def open(self, model: Model, example: Inputs, batch: int, host: Host) -> "OrtSession":
+        session = host.shared.get("cpu session")
+        if session is None:
+            session = create_session(model, [(CPU, {})], host.threads, host)
+            if host.threads == 1:  # it then runs on whichever thread calls, so lanes can share it
+                host.shared["cpu session"] = session
+        return OrtSession(session, model, host)
+
+    def compile(self, model: Model, example: Inputs, batch: int, host: Host) -> Compiled:
+        return Compiled("onnx", ort_sessions.optimised(model, "ORT_ENABLE_EXTENDED"))
+
+
+class NamedProvider(Provider):
+    """Any provider that is built into this ONNX Runtime. Its options are passed on as they are."""
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        self._name, self._target = name, [(name, ort_sessions.as_settings(options))]
+
+    def probe(self) -> None:
+        if self._name not in (known := onnxruntime().get_available_providers()):
+            raise NotReady(f"this ONNX Runtime has only {', '.join(known)}")
+
+    def lanes(self, threads: int) -> int:
+        return 1
+
+    def open(self, model: Model, example: Inputs, batch: int, host: Host) -> "OrtSession":
+        return OrtSession(create_session(model, self._target, host.threads, host), model, host)
+
+    def compile(self, model: Model, example: Inputs, batch: int, host: Host) -> Compiled:
+        return Compiled("onnx", ort_sessions.context_model(model, self._target))
+
+
+class OrtSession:
+    memory: Memory | None = None
+
+    def __init__(self, session: Any, model: Model, host: Host) -> None:
+        self._session, self._model, self._host = session, model, host
+        self._binding = session.io_binding()
+        self._shapes_known = not model.is_data_dependent and all(
+            spec.shape and None not in spec.shape[1 if model.batch is None else 0 :]
+            for spec in model.outputs
+        )
+        self._operator_times: Counter[str] = Counter()
+        self.facts: Mapping[str, Any] = {"threads_per_lane": host.threads}
+
+    def run(
+        self, frames: Sequence[Inputs], into: Mapping[str, Tensor] | None = None
+    ) -> Mapping[str, Tensor]:
+        """An output is written straight into its tensor in `into`, where that can be done."""
+        arrays, specs = joined(frames, self._model.batch), self._model.outputs
+        if not self._shapes_known:
+            results = self._session.run([spec.name for spec in specs], arrays)
+            return {spec.name: Tensor(x) for spec, x in zip(specs, results, strict=True)}
+        for name, array in arrays.items():
+            kind = element_type(array.dtype)
+            self._binding.bind_input(name, "cpu", 0, kind, array.shape, array.ctypes.data)
+        outputs = {}
+        for spec in specs:
+            shape = tuple(size or len(next(iter(arrays.values()))) for size in spec.shape or ())
+            tensor = into.get(spec.name) if into else None
+            fits = tensor is not None and tensor.device is None and tensor.is_contiguous
+            if tensor is None or not fits or tensor.shape != shape:
+                tensor = self._host.empty(shape, spec.dtype)
+            outputs[spec.name], kind = tensor, element_type(spec.dtype)
+            self._binding.bind_output(spec.name, "cpu", 0, kind, shape, tensor.address)
+        self._session.run_with_iobinding(self._binding)
+        return outputs
+
+    def operator_times(self) -> Mapping[str, float]:
+        if path := self._session.end_profiling():
+            for event in json.loads(Path(path).read_text()):
+                if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
+                    self._operator_times[event["args"]["op_name"]] += event["dur"]
+        return {name: micros / 1000 for name, micros in self._operator_times.most_common()}
+
+    def close(self) -> None:
+        self._host.shared.pop("cpu session", None)
+        del self._binding, self._session

@@ -1,0 +1,130 @@
+"""Importing ONNX Runtime, and making sessions that stay inside the thread budget."""
+
+import functools
+import mmap
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from flowlane import ModelError, ProviderError
+from flowlane_nodes.inference.provider import Host, NotReady, library
+from flowlane_nodes.models.model import Model
+
+CPU = "CPUExecutionProvider"
+PROFILE_FOLDER = "profile folder"  # in a host's `shared`
+
+_WHEELS = ("onnxruntime", "onnxruntime-gpu")
+_FATAL_ONLY = 4  # its errors reach us as exceptions, and would otherwise be printed as well
+_BAD_MODEL = ("InvalidProtobuf", "InvalidGraph", "NoSuchFile")
+
+Target = list[tuple[str, dict[str, str]]] | Callable[[Any], str]
+"""Providers with their settings, or what adds a plugin to a session's options and names it."""
+
+
+def installed_wheels() -> list[str]:
+    return [name for name in _WHEELS if any(True for _ in metadata.distributions(name=name))]
+
+
+@functools.cache
+def onnxruntime() -> Any:
+    if len(installed_wheels()) > 1:
+        raise NotReady(
+            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other",
+            "installed",
+            "pip uninstall -y onnxruntime onnxruntime-gpu, then install the one that you want",
+        )
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
+    return library("onnxruntime", "pip install onnxruntime")
+
+
+def session_options(model: Model, threads: int) -> Any:
+    options = onnxruntime().SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = _FATAL_ONLY
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    for name, size in model.dims.items():
+        options.add_free_dimension_override_by_name(name, size)
+    return options
+
+
+def create_session(model: Model, target: Target, threads: int, host: Host) -> Any:
+    """A session that is really on its provider. ONNX Runtime would fall back without a word."""
+    options = session_options(model, threads)
+    if folder := host.shared.get(PROFILE_FOLDER):
+        options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "run")
+    if model.weights is not None:  # it refuses external data outside the model's own folder
+        with model.weights.open("rb") as file:
+            weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        options.add_external_initializers_from_files_in_memory(
+            [model.weights.name], [weights], [len(weights)]
+        )
+    wanted, providers = (target(options), None) if callable(target) else (target[0][0], target)
+    try:
+        session = onnxruntime().InferenceSession(
+            str(model.path), options, providers=providers, enable_fallback=False
+        )
+    except Exception as error:
+        if type(error).__name__ in _BAD_MODEL and not model.is_compiled:
+            raise ModelError(f"ONNX Runtime cannot load {model.name}: {error}") from None
+        raise
+    if session.get_providers()[0] != wanted:
+        reason = f"ONNX Runtime could not load {wanted}, or the libraries it needs"
+        raise NotReady(reason, "libraries load", _INSTALL.get(wanted, ""))
+    placed: Counter[str] = Counter()
+    for part in session.get_provider_graph_assignment_info() if wanted != CPU else ():
+        placed[part.ep_name] += len(part.get_nodes())
+    if placed and not placed[wanted]:
+        del session
+        raise ProviderError(f"ONNX Runtime gave none of the model's operators to {wanted}")
+    if placed[CPU] and host.shared.setdefault("placement", placed) is placed:
+        host.event("operators_on_cpu", on_cpu=placed[CPU], on_provider=placed[wanted])
+    return session
+
+
+INSTALL_CUDA = (
+    "pip uninstall -y onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]' cupy-cuda13x"
+)
+_INSTALL = {
+    "CUDAExecutionProvider": INSTALL_CUDA,
+    "TensorrtExecutionProvider": "pip install 'tensorrt-cu13>=10,<11'",
+}
+
+
+def optimised(model: Model, level: str) -> bytes:
+    """The model after ONNX Runtime's rewriting, at a level that suits any processor."""
+    runtime, options = onnxruntime(), session_options(model, 1)
+    options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = os.path.join(folder, "model.onnx")
+        runtime.InferenceSession(_source(model), options, providers=[CPU])
+        return Path(options.optimized_model_filepath).read_bytes()
+
+
+def context_model(model: Model, target: Target) -> bytes:
+    """The model with its provider's compiled code inside: an EP context."""
+    runtime, options = onnxruntime(), session_options(model, 1)
+    if callable(target):
+        target(options)
+    else:
+        options.add_provider(target[0][0], target[0][1])
+    # Without the flag it would succeed in compiling nothing.
+    flags = runtime.OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED
+    compiler = runtime.ModelCompiler(options, _source(model), True, flags=flags)
+    return bytes(compiler.compile_to_bytes())
+
+
+def _source(model: Model) -> str | bytes:
+    from flowlane_nodes.models.inlining import whole
+
+    has_data_beside = model.weights is not None or model.header.has_external_data
+    return whole(model) if has_data_beside else str(model.path)
+
+
+def as_settings(options: Mapping[str, Any]) -> dict[str, str]:
+    return {key: str(value) for key, value in options.items()}

@@ -1,0 +1,143 @@
+"""Building, loading and describing TensorRT engines. TensorRT fails by returning None or False."""
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from flowlane import ProviderError
+from flowlane.device import CudaDevice, capture_lock
+from flowlane_nodes.inference.provider import NotReady, library
+from flowlane_nodes.models.inlining import whole
+from flowlane_nodes.models.model import Model
+from flowlane_nodes.models.onnx_header import Header, TensorSpec
+
+INSTALL = "pip install tensorrt-cu13 cupy-cuda13x onnx"
+
+Shape = Sequence[int]
+Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # least, usual and largest, by input
+
+_DTYPES = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "UINT8": "u1", "INT32": "i4", "INT64": "i8"}
+_complaints = threading.local()
+
+
+def tensorrt() -> Any:
+    module = library("tensorrt", INSTALL)
+    if major(module) < 10:
+        raise NotReady(f"TensorRT {module.__version__} is too old", "installed", INSTALL)
+    return module
+
+
+def major(module: Any) -> int:
+    return int(module.__version__.partition(".")[0])
+
+
+@functools.cache
+def _logger(module: Any) -> Any:
+    """One for the process, as TensorRT keeps the first that it is given."""
+
+    class Logger(module.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            module.ILogger.__init__(self)
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(module.ILogger.Severity.ERROR):
+                _complaints.last = message
+
+    logger = Logger()
+    module.init_libnvinfer_plugins(logger, "")
+    return logger
+
+
+def must(result: Any, action: str) -> Any:
+    if result is None or result is False:
+        complaint = vars(_complaints).pop("last", "it gave no reason")
+        raise ProviderError(f"TensorRT could not {action}: {complaint}")
+    return result
+
+
+def built_for(device: CudaDevice) -> dict[str, str]:
+    return {"TensorRT": tensorrt().__version__, "the GPU": f"{device.name} ({device.capability})"}
+
+
+def build(model: Model, profiles: Sequence[Profile], fp16: bool) -> bytes:
+    module = tensorrt()
+    has_flag = major(module) < 11  # from 11 on, the types are those in the ONNX file
+    content = whole(model, half=fp16 and not has_flag)
+    with capture_lock.shared():  # it times kernels, which a capture elsewhere would not survive
+        builder = must(module.Builder(_logger(module)), "start its builder")
+        network = must(builder.create_network(0), "make a network")
+        parser = module.OnnxParser(network, _logger(module))
+        if not parser.parse(content):
+            errors = (parser.get_error(index).desc() for index in range(parser.num_errors))
+            raise ProviderError(f"TensorRT could not read the model: {'; '.join(errors)}")
+        config = builder.create_builder_config()
+        if fp16 and has_flag:
+            config.set_flag(module.BuilderFlag.FP16)
+        for shapes in profiles:
+            profile = builder.create_optimization_profile()
+            for name, (least, usual, largest) in shapes.items():
+                profile.set_shape(name, tuple(least), tuple(usual), tuple(largest))
+            must(config.add_optimization_profile(profile) >= 0, f"use the shapes {shapes}")
+        return bytes(must(builder.build_serialized_network(network, config), "build an engine"))
+
+
+class Engine:
+    """Make it and close it under the exclusive capture lock."""
+
+    def __init__(self, plan: bytes) -> None:
+        self._module = module = tensorrt()
+        self._runtime = must(module.Runtime(_logger(module)), "start its runtime")
+        action = "load the engine, which may have been built for another GPU or version of it"
+        self.native = native = must(self._runtime.deserialize_cuda_engine(plan), action)
+        names = [native.get_tensor_name(index) for index in range(native.num_io_tensors)]
+        is_input = {n: native.get_tensor_mode(n) == module.TensorIOMode.INPUT for n in names}
+        self.inputs = {name: self._spec(name) for name in names if is_input[name]}
+        self.outputs = {name: self._spec(name) for name in names if not is_input[name]}
+
+    def _spec(self, name: str) -> TensorSpec:
+        kind = self.native.get_tensor_dtype(name).name
+        if kind != "BOOL" and kind not in _DTYPES:
+            raise ProviderError(f"the engine's '{name}' is of the type {kind}, which NumPy lacks")
+        shape = tuple(size if size >= 0 else None for size in self.native.get_tensor_shape(name))
+        return TensorSpec(name, np.dtype(_DTYPES.get(kind, "?")), shape)
+
+    def profiles_for(self, shapes: Mapping[str, Shape]) -> list[int]:
+        def fits(name: str, profile: int) -> bool:
+            if None not in (self.inputs[name].shape or ()):
+                return True
+            least, _, largest = self.native.get_tensor_profile_shape(name, profile)
+            sizes = zip(least, shapes[name], largest, strict=True)
+            return all(low <= size <= high for low, size, high in sizes)
+
+        profiles = range(self.native.num_optimization_profiles)
+        if found := [p for p in profiles if all(fits(name, p) for name in self.inputs)]:
+            return found
+        wanted = {name: list(shape) for name, shape in shapes.items()}
+        raise ProviderError(f"the engine was not built for the shapes {wanted}")
+
+    def header(self, metadata: Mapping[str, str]) -> Header:
+        inputs, outputs = tuple(self.inputs.values()), tuple(self.outputs.values())
+        is_fixed = all(None not in (spec.shape or ()) for spec in inputs)
+        varies = is_fixed and any(None in (spec.shape or ()) for spec in outputs)
+        return Header(
+            inputs, outputs, metadata, frozenset({"NonZero"} if varies else ()), "tensorrt"
+        )
+
+    def close(self) -> None:
+        del self.native  # before the runtime that it came from
+        del self._runtime
+
+
+def read_engine_header(plan: bytes, metadata: Mapping[str, str]) -> Header:
+    """For an engine that we did not compile, only TensorRT on a GPU can tell."""
+    tensorrt()
+    CudaDevice()
+    with capture_lock.exclusive():
+        engine = Engine(plan)
+        try:
+            return engine.header(metadata)
+        finally:
+            engine.close()
