@@ -10,7 +10,7 @@ demo: $(VENV)/.cpu
 	$(BIN)/flowlane run detect --set video=true
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not gpu"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

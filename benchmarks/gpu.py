@@ -16,6 +16,7 @@ from onnx import helper
 
 import flowlane
 from benchmarks.common import interleave, spread
+from flowlane.device import CudaDevice
 from flowlane_nodes import NotReady
 from flowlane_nodes.gpu.planes import Planes
 from flowlane_nodes.inference.choosing import candidate
@@ -58,7 +59,7 @@ class Decoded(flowlane.Frame):
 
 
 def detector(folder: Path, side: int = 640, for_torch: bool = False) -> str:
-    """An untrained one, for when no real model is at hand."""
+    """For when no real model is at hand. It finds nothing, which spares postprocessing."""
     nodes, weights, channels, dice = [], {"four": np.float32(4)}, 3, np.random.default_rng(0)
     for index, (wanted, size, stride) in enumerate(LAYERS):
         weights[f"w{index}"] = dice.normal(0, 0.03, (wanted, channels, size, size)).astype("f4")
@@ -121,6 +122,10 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--frames", type=int, default=1000)
     given = parser.parse_args()
+    try:
+        CudaDevice()
+    except flowlane.DeviceError as error:
+        raise SystemExit(f"nothing ran on a GPU: {error}") from None
     for name, use in PROVIDERS.items():
         with tempfile.TemporaryDirectory() as scratch:
             try:

@@ -1,12 +1,14 @@
 """Preprocessing, score filtering and users' CuPy nodes."""
 
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import flowlane
 from flowlane import Frame, Tensor
+from flowlane.device import CudaDevice
 from flowlane_nodes import cupy_node
 from flowlane_nodes.gpu.planes import Planes
 from flowlane_nodes.gpu.preprocess import DevicePreprocessor
@@ -14,7 +16,7 @@ from flowlane_nodes.inference.standalone import Standalone
 from flowlane_nodes.models.recipe import Recipe
 from flowlane_nodes.vision.postprocess import Postprocess
 from tests.gpu import workloads
-from tests.support.runs import chain, events, values, watch
+from tests.support.runs import chain, events, eventually, values, watch
 
 # As the standards print them: R from Cr, G from Cb and Cr, B from Cb.
 MATRICES = {1: (1.5748, -0.1873, -0.4681, 1.8556), 6: (1.402, -0.3441, -0.7141, 1.772)}
@@ -168,6 +170,40 @@ def test_cupy_nodes_are_replayed_and_their_tensors_stay_on_the_gpu(cupy):
     assert "cuda" in {pool.memory for pool in pools}
     assert {(pool.misses, pool.unplanned_accesses) for pool in pools} == {(0, 0)}
     assert (len(calls) < 20, events(seen, "eager")) == (True, [])
+
+
+@pytest.mark.parametrize("text", ["my own bug", "Out of memory allocating 9 bytes"])
+def test_only_the_gpus_errors_are_fatal(text, cupy):
+    failing = []
+
+    @cupy_node
+    def same(x):
+        if failing:
+            raise ValueError(text)
+        return x
+
+    def items():
+        yield np.ones(4, "f4")
+        eventually(lambda: run.stats().frames.done)
+        failing.append(True)
+        yield np.ones(4, "f4")
+
+    run = chain((same, {"options": {"graphs": False}, "on_error": "continue"})).run(items())
+    with (
+        nullcontext()
+        if "bug" in text
+        else pytest.raises(flowlane.NodeError, match="use fewer lanes")
+    ):
+        run.wait()
+    assert run.stats().frames.failed == 1
+
+
+def test_memory_of_ever_changing_sizes_is_given_back_during_a_run(device):
+    def make(item, ctx: flowlane.Context):
+        ctx.empty((1_000_000 + item,), "u1", CudaDevice().memory)
+        return len(device.blocks)
+
+    assert max(values(chain(make), range(200))) < 120
 
 
 def test_a_cupy_nodes_options_are_checked(cupy):

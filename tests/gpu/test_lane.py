@@ -1,5 +1,6 @@
 import ctypes
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,7 @@ from onnx import helper
 
 import benchmarks.gpu
 from flowlane import Context, DeviceError, NodeError, ProviderError, Stream, Tensor
-from flowlane.device import CudaDevice, CudaStream
+from flowlane.device import CudaDevice, CudaStream, capture_lock
 from flowlane_nodes import open_model
 from flowlane_nodes.gpu.transfer import Transfers
 from tests.gpu import workloads
@@ -164,6 +165,17 @@ def test_an_open_model_runs_from_any_thread(gpu, graphs, tmp_path):
         got = pool.map(lambda x: opened.run(x)["y"].numpy().tolist(), given)
         assert list(got) == [(2 * x + 1).tolist() for x in given]
         assert opened.replay == graphs
+
+
+def test_a_long_build_holds_up_no_running_model(onnx_simulated, tmp_path):
+    path, providers = models.affine(tmp_path / "m.onnx"), [onnx_simulated.provider]
+    with open_model(path, providers=providers) as running, ThreadPoolExecutor(2) as others:
+        closing = open_model(path, providers=providers)
+        with capture_lock.shared(long=True):
+            closed = others.submit(closing.close)
+            time.sleep(0.05)
+            assert others.submit(running.run, np.ones((1, 4), "f4")).result(30)["y"].shape == (1, 4)
+            assert not closed.done()
 
 
 def test_frames_are_replayed(onnx_simulated, device, tmp_path):

@@ -196,5 +196,5 @@ def test_torch_models(kind, tmp_path):
     (card := tmp_path / "card.yaml").write_text(f"source: {kind}\nlabels: [red, green, blue]")
     (best,) = values(flowlane.load("classify", model=card), [np.full((9, 9, 3), (0, 255, 0), "u1")])
     assert best.label[0] == "green"
-    with pytest.raises(ProviderError, match="it is a torch model"):
+    with pytest.raises(ProviderError, match="it takes onnx models, not torch"):
         open_model(card, providers="cpu")

@@ -15,7 +15,11 @@ from flowlane.errors import DeviceError
 _PORTABLE = 1  # cudaHostAllocPortable: pinned for every device
 _BLOCK = 256
 
-_unwanted: deque[tuple[str, int, int]] = deque()  # how to free it, its device, its address
+_MOST_UNWANTED = 64 << 20  # bytes; freeing stops every lane, so it is done in bulk
+_SIGNS = ("cuda", "cudnn", "cublas")
+_OUT_OF_MEMORY = ("out of memory", "outofmemory", "memoryallocation", "failed to allocate")
+
+_unwanted: deque[tuple[str, int, int, int]] = deque()  # how to free it; device, address and size
 
 
 def cupy() -> Any:
@@ -26,14 +30,17 @@ def cupy() -> Any:
     return module
 
 
-def explain(error: BaseException) -> DeviceError:
+def explain(error: Exception) -> Exception:
+    """A DeviceError if this is a library's way of telling of one, and otherwise `error` itself."""
+    text = str(error).strip()
     if isinstance(error, DeviceError):
         return error
-    text = str(error).strip()
-    if any(sign in text.lower() for sign in ("out of memory", "memoryallocation", "to allocate")):
+    if any(sign in text.lower() for sign in _OUT_OF_MEMORY):
         advice = "use fewer lanes, a smaller batch or a smaller model"
         return DeviceError(f"the GPU is out of memory; {advice} ({text})")
-    return DeviceError(f"the GPU reported an error: {text or type(error).__name__}")
+    if any(sign in text.lower() for sign in _SIGNS):
+        return DeviceError(f"the GPU reported an error: {text}")
+    return error
 
 
 class _Runtime:
@@ -61,22 +68,28 @@ class _Memory:
 
     def __init__(self, runtime: _Runtime, index: int) -> None:
         self._runtime, self._index = runtime, index
+        self._sizes: dict[int, int] = {}
 
     def allocate(self, size: int) -> int:
+        waiting = sum(block[-1] for block in _unwanted.copy())
+        if waiting > _MOST_UNWANTED and capture_lock.is_within_reach():
+            self.collect()
         with capture_lock.shared():
             self._runtime.setDevice(self._index)  # or this thread starts a context on GPU 0
-            return int(self._allocate(max(size, 1)))
+            address = self._allocate(max(size, 1))
+        self._sizes[address] = size
+        return address
 
     def _allocate(self, size: int) -> int:
         raise NotImplementedError
 
     def free(self, address: int) -> None:
-        _unwanted.append((self._free, self._index, address))
+        _unwanted.append((self._free, self._index, address, self._sizes.pop(address)))
 
     def collect(self) -> None:
         with capture_lock.exclusive():
             while _unwanted:
-                free, index, address = _unwanted.pop()
+                free, index, address, _ = _unwanted.pop()
                 self._runtime.setDevice(index)
                 getattr(self._runtime, free)(address)
             self._runtime.setDevice(self._index)
@@ -154,9 +167,12 @@ def copy_now(device: int, target: int, source: int, size: int, *, upload: bool =
 
 def adopt(array: Any) -> Any:
     """Another library's GPU array as CuPy's, once the work that makes it has finished."""
-    with capture_lock.shared():
-        module = cupy()
-        own = module.from_dlpack(array) if hasattr(array, "__dlpack__") else module.asarray(array)
+    module, has_dlpack = cupy(), hasattr(array, "__dlpack__")
+    with (
+        capture_lock.shared(),
+        module.cuda.Device(array.__dlpack_device__()[1] if has_dlpack else None),
+    ):
+        own = module.from_dlpack(array) if has_dlpack else module.asarray(array)
         module.cuda.get_current_stream().synchronize()
     return own
 

@@ -13,24 +13,36 @@ class CaptureLock:
         self._changed = threading.Condition()
         self._readers: Counter[int] = Counter()
         self._writer: int | None = None
-        self._writers_waiting = 0
+        self._writers_waiting = self._long_readers = 0
 
     @contextmanager
-    def shared(self) -> Iterator[None]:
-        """For copies, launches, allocations and waits."""
+    def shared(self, *, long: bool = False) -> Iterator[None]:
+        """For copies, launches, allocations and waits.
+
+        long: it may be held for minutes, so other readers need not queue behind a waiting writer.
+        """
         me = threading.get_ident()
         with self._changed:
             if self._writer != me and me not in self._readers:
-                self._changed.wait_for(lambda: self._writer is None and not self._writers_waiting)
+                self._changed.wait_for(self._is_open_to_readers)
             self._readers[me] += 1
+            self._long_readers += long
         try:
             yield
         finally:
             with self._changed:
                 self._readers[me] -= 1
+                self._long_readers -= long
                 if not self._readers[me]:
                     del self._readers[me]
                     self._changed.notify_all()
+
+    def _is_open_to_readers(self) -> bool:
+        return self._writer is None and bool(self._long_readers or not self._writers_waiting)
+
+    def is_within_reach(self) -> bool:
+        """Whether this thread could have it exclusively, and soon."""
+        return threading.get_ident() not in self._readers and not self._long_readers
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

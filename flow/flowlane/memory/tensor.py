@@ -69,6 +69,8 @@ class Tensor:
     @classmethod
     def shared(cls, shape: Sequence[int], dtype: DTypeLike) -> "Tensor":
         """Zeros in POSIX shared memory, which is removed with the last view of them."""
+        if min(shape, default=0) < 0:
+            raise ValueError(f"a shape cannot be negative, as {list(shape)} is")
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         return cls._mapped(Mapping.create_shared(size), shape, dtype, 0, None)
 

@@ -141,9 +141,8 @@ class CudaLane:
                 self._upload(staged, bucket.inputs)
                 (launch or bucket.launch)()
                 yield bucket.outputs
-        except Exception as error:  # the same work ran when the lane opened, so the GPU is at fault
-            traceback.clear_frames(error.__traceback__)
-            raise explain(error) from None
+        except Exception as error:
+            raise _blamed(error) from None
 
     def close(self) -> None:
         with capture_lock.exclusive():
@@ -175,10 +174,7 @@ class CudaLane:
             with capture_lock.shared():
                 return self._runner.eager(arrays)
         except Exception as error:
-            traceback.clear_frames(error.__traceback__)
-            if any(sign in str(error).lower() for sign in ("cuda", "cudnn", "to allocate")):
-                raise explain(error) from None
-            raise
+            raise _blamed(error) from None
 
     def _add_bucket(self, frames: Sequence[Inputs], buffers: ExitStack, graphs: bool) -> None:
         def allocate(arrays: Arrays) -> dict[str, Tensor]:
@@ -224,6 +220,11 @@ class CudaLane:
         for row, frame in enumerate(frames):
             for name, tensor in frame.items():
                 self.transfers.send(tensor, buffers[name].address + row * tensor.nbytes)
+
+
+def _blamed(error: Exception) -> Exception:
+    traceback.clear_frames(error.__traceback__)  # or it would keep a session past its stream
+    return explain(error)
 
 
 def _noise(like: Tensor, random: np.random.Generator, scale: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Preprocessing on a GPU, where only a frame's 8-bit planes cross the bus."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,11 @@ from flowlane_nodes.models.recipe import Recipe
 _SOURCE = Path(__file__).with_name("preprocess.cu")
 _GREY = 200
 _FROM_RGB = {"rgb": np.eye(3), "bgr": np.eye(3)[::-1], "gray": np.array([[0.299, 0.587, 0.114]])}
+
+
+def _bytes(empty: Callable[..., Tensor], size: int) -> Tensor:
+    """From blocks of few sizes, so that pictures of many can reuse them."""
+    return empty((1 << (size - 1).bit_length(),), np.uint8)[:size]
 
 
 class DevicePreprocessor:
@@ -45,7 +51,7 @@ class DevicePreprocessor:
         if key not in self._constants:
             self._constants[key] = transfers.to_device(self._channel_recipe(planes))
         staged = self._staged(planes)
-        pixels = staged if staged.device is not None else transfers.empty(staged.shape, np.uint8)
+        pixels = staged if staged.device is not None else _bytes(transfers.empty, staged.nbytes)
         tensor = transfers.empty(recipe.shape, recipe.dtype)
         tensor.transform, tensor.axes = transform, recipe.axes
 
@@ -67,7 +73,8 @@ class DevicePreprocessor:
     def _staged(self, planes: Planes) -> Tensor:
         if isinstance(planes.pixels, Tensor):
             return self._transfers.staged(planes.pixels)
-        packed, at = self._transfers.pinned((sum(p.size for p in planes.pixels),), np.uint8), 0
+        size, at = sum(plane.size for plane in planes.pixels), 0
+        packed = _bytes(self._transfers.pinned, size)
         for plane in planes.pixels:
             packed.numpy()[at : at + plane.size].reshape(plane.shape)[...] = plane
             at += plane.size

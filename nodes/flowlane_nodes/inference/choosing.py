@@ -50,7 +50,9 @@ def batch_for(model: Model, checker: InputChecker, wanted: int) -> int:
 
 def prepare(provider: Provider, model: Model) -> None:
     if model.header.format not in provider.formats:
-        raise ProviderError(f"it is a {model.header.format} model; use that provider")
+        raise ProviderError(
+            f"it takes {' and '.join(provider.formats)} models, not {model.header.format}"
+        )
     provider.probe()
 
 

@@ -37,6 +37,10 @@ def compile_model(
     source = load_model(os.fspath(model))
     if source.header.format != "onnx" or source.is_compiled:
         raise ModelError(f"{source.name} cannot be compiled: give the ONNX model that it came from")
+    if batch > 1 and source.batch not in (None, batch):
+        raise ModelError(
+            f"{source.name} has a fixed batch of {source.batch}; export it with an open one"
+        )
     checker = InputChecker(source, shapes or {})
     try:
         entry = convert(provider, str | ProviderChoice)

@@ -99,6 +99,8 @@ class OpenModel:
 
     def run(self, inputs: Any, *, out: Mapping[str, Any] | None = None) -> dict[str, Tensor]:
         """Outputs by name, in the arrays of `out`, or else in pooled buffers."""
+        if not isinstance(out, Mapping | None):
+            raise ModelError("`out` is a dict of buffers by output name")
         checked, into = self._checker.check(inputs), self._check_out(out or {})
         with self._lock:
             if not self._is_open:

@@ -32,8 +32,12 @@ def _download(source: str) -> Path:
     match = _HUB.fullmatch(source)
     if match is None:
         raise ModelError(f"'{source}' is not a path or of the form hf://org/repo/file")
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+    if re.fullmatch("[0-9a-f]{40}", match["revision"] or ""):  # it cannot have changed
+        kept = try_to_load_from_cache(match["repo"], match["file"], revision=match["revision"])
+        if isinstance(kept, str):
+            return Path(kept)
     try:
         return Path(hf_hub_download(match["repo"], match["file"], revision=match["revision"]))
     except Exception as error:  # the hub's errors, and those of whichever HTTP client it uses

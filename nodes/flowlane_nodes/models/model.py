@@ -14,7 +14,7 @@ from msgspec import json, structs, to_builtins
 from flowlane import ModelError
 from flowlane.config import ConfigError, convert, find_plugin, plugin_names, unknown
 from flowlane_nodes.layouts import LAYOUTS, Layout
-from flowlane_nodes.models import artifact
+from flowlane_nodes.models import artifact, torch_source
 from flowlane_nodes.models.card import Card, ProviderChoice, read_card
 from flowlane_nodes.models.files import digest, fetch, header_of
 from flowlane_nodes.models.labels import metadata_labels, read_labels
@@ -70,6 +70,10 @@ class Model:
         """The card's external weights, downloaded and verified on first use."""
         weights = self.card.weights
         return None if weights is None else fetch(weights.source, weights.sha256)
+
+    @cached_property
+    def torch_source(self) -> tuple[Any, Any]:
+        return torch_source.load(self.path, self.function)
 
     @property
     def is_data_dependent(self) -> bool:

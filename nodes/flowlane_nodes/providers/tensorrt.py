@@ -110,6 +110,7 @@ class _TensorRtRunner:
     def __init__(self, engine: Engine, transfers: Transfers) -> None:
         self._engine, self._transfers, self._stream = engine, transfers, transfers.stream
         self._contexts: dict[int, Any] = {}
+        self._growing = _growing_outputs(transfers)
         self._profiles: dict[int, int] = {}
 
     def _prepare(self, key: int, inputs: Mapping[str, Tensor]) -> None:
@@ -140,12 +141,13 @@ class _TensorRtRunner:
         self._point(key, outputs)
 
     def launch(self, key: int) -> None:
-        must(self._contexts[key].execute_async_v3(self._stream.handle), "run the engine")
+        must(self._contexts[key].execute_async_v3(self._stream.handle), "queue its CUDA work")
 
     def eager(self, inputs: Arrays) -> Arrays:
         uploaded = {name: self._transfers.to_device(array) for name, array in inputs.items()}
         self._prepare(_EAGER, uploaded)
-        outputs, growing = {}, _growing_outputs(self._transfers)
+        outputs, growing = {}, self._growing
+        growing.shapes.clear()
         for name, spec in self._engine.outputs.items():
             shape = tuple(self._contexts[_EAGER].get_tensor_shape(name))
             if min(shape, default=0) >= 0:

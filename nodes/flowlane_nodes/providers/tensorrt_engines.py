@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from flowlane import ProviderError
-from flowlane.device import CudaDevice, capture_lock
+from flowlane.device import CudaDevice, capture_lock, explain
 from flowlane_nodes.inference.provider import NotReady, library
 from flowlane_nodes.models.inlining import whole
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 
-INSTALL = "pip install tensorrt-cu13 cupy-cuda13x onnx"
+INSTALL = "pip install tensorrt-cu13 cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-runtime onnx"
 
 Shape = Sequence[int]
 Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # least, usual and largest, by input
@@ -54,7 +54,7 @@ def _logger(module: Any) -> Any:
 def must(result: Any, action: str) -> Any:
     if result is None or result is False:
         complaint = vars(_complaints).pop("last", "it gave no reason")
-        raise ProviderError(f"TensorRT could not {action}: {complaint}")
+        raise explain(ProviderError(f"TensorRT could not {action}: {complaint}"))
     return result
 
 
@@ -66,7 +66,7 @@ def build(model: Model, profiles: Sequence[Profile], fp16: bool) -> bytes:
     module = tensorrt()
     has_flag = major(module) < 11  # from 11 on, the types are those in the ONNX file
     content = whole(model, half=fp16 and not has_flag)
-    with capture_lock.shared():  # it times kernels, which a capture elsewhere would not survive
+    with capture_lock.shared(long=True):  # it times kernels, which would break a capture
         builder = must(module.Builder(_logger(module)), "start its builder")
         network = must(builder.create_network(0), "make a network")
         parser = module.OnnxParser(network, _logger(module))

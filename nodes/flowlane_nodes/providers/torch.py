@@ -50,6 +50,7 @@ class TorchProvider(GpuProvider):
         return 2 if self._is_on_gpu() else 1  # its CPU threads are set for the whole process
 
     def open(self, model: Model, example: Inputs, batch: int, host: Host) -> Session:
+        model = host.shared.setdefault("torch model", model)  # so all lanes have the same weights
         if not self._is_on_gpu():
             return _CpuSession(_module(model, "cpu"), model)
         device = self.gpu()
@@ -61,9 +62,9 @@ class TorchProvider(GpuProvider):
 
 
 def _module(model: Model, device: str) -> Any:
-    loaded, example = torch_source.load(model.path, model.function)
+    loaded, example = model.torch_source
     if example is not None:
-        return copy.deepcopy(loaded).to(device)  # the function may return the same one each time
+        return copy.deepcopy(loaded).to(device)
     passes = library("torch.export.passes", "pip install --upgrade torch")
     return passes.move_to_device_pass(loaded, device).module()
 
@@ -120,8 +121,13 @@ class _TorchRunner:
             for _ in range(_WARM_UPS):
                 self.launch(key)
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._forward(key)
+            self._stream.synchronize()
+            with torch.cuda.stream(self._stream):  # torch.cuda.graph stays on it if it fails
+                graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    self._forward(key)
+                finally:
+                    graph.capture_end()
             self._graphs[key] = graph
 
     def launch(self, key: int) -> None:

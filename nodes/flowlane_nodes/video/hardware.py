@@ -88,8 +88,11 @@ class HardwareDecoder:
             return self._track.decode(packet)
         if self._orientation is None:
             return self._try(packet)
-        with capture_lock.shared():
-            return [self._keep(picture) for picture in self._codec.decode(packet)]
+        try:
+            with capture_lock.shared():
+                return [self._keep(picture) for picture in self._codec.decode(packet)]
+        except (av.ExternalError, av.MemoryError) as error:  # which are no damage in the file
+            raise DeviceError(f"NVDEC has failed: {error.strerror}") from None
 
     def _try(self, packet: Packet) -> list[Any]:
         self._from_software += self._track.decode(packet)
