@@ -65,6 +65,10 @@ def test_every_rotation_and_mirror_is_as_ffmpeg_shows_it(swap, x, y, tmp_path):
     assert clips.difference(decoded(clip)[0][0].image, clips.shown(clip, *size)[0]) < 1
 
 
+def test_a_title_that_is_not_utf8(tmp_path):
+    assert len(decoded(clips.pattern(tmp_path / "a.mkv", "-metadata", "title=caf\udce9"))[0]) == 10
+
+
 def test_wide_pixels_are_made_square(tmp_path):
     clip = clips.pattern(tmp_path / "dvd.mp4", "-vf", "setsar=3/2", "-pix_fmt", "yuv420p")
     assert decoded(clip)[0][0].image.shape == (90, 240, 3)
