@@ -1,14 +1,14 @@
 """The `infer` node."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from msgspec import Meta
 from numpy.typing import NDArray
 
 import flowlane
 from flowlane import Context, Location, ModelError, Tensor
 from flowlane_nodes.gpu.lane import CudaLane
+from flowlane_nodes.gpu.provider import Index
 from flowlane_nodes.gpu.sieve import Sieve
 from flowlane_nodes.inference.choosing import batch_for, candidates, open_first, wants_ranking
 from flowlane_nodes.inference.inputs import InputChecker
@@ -43,7 +43,7 @@ class Infer:
         *,
         model: Location,
         providers: Providers | None = None,
-        device: Annotated[int, Meta(ge=0)] | None = None,
+        device: Index | None = None,
         shapes: dict[str, list[Side]] | None = None,
     ) -> None:
         self._ctx, self._model = ctx, load_model(model)

@@ -38,10 +38,6 @@ class Model:
     def inputs(self) -> Sequence[TensorSpec]:
         return tuple(map(self._sized, self.header.inputs))
 
-    @property
-    def declared_inputs(self) -> Sequence[TensorSpec]:
-        return self.header.inputs
-
     @cached_property
     def outputs(self) -> Sequence[TensorSpec]:
         return tuple(map(self._sized, self.header.outputs))

@@ -14,7 +14,7 @@ from flowlane_nodes.models.onnx_header import Header, TensorSpec
 _TRIED_BATCH = 2
 
 
-def _torch() -> Any:
+def import_torch() -> Any:
     from flowlane_nodes.inference.provider import library
 
     return library("torch", "pip install torch")
@@ -30,7 +30,7 @@ def named(outputs: Any) -> dict[str, Any]:
 
 def load(path: Path, function: str | None) -> tuple[Any, tuple[Any, ...] | None]:
     """An exported program, or a module with its example inputs."""
-    torch = _torch()
+    torch = import_torch()
     try:
         if function is None:
             return torch.export.load(path), None
@@ -50,7 +50,7 @@ def load(path: Path, function: str | None) -> tuple[Any, tuple[Any, ...] | None]
 
 @functools.lru_cache(8)
 def read_header(path: Path, function: str | None, version: object) -> Header:
-    torch, (model, example) = _torch(), load(path, function)
+    torch, (model, example) = import_torch(), load(path, function)
     if example is None:
         signature, nodes = model.graph_signature, {node.name: node for node in model.graph.nodes}
         inputs = {name: nodes[name].meta["val"] for name in signature.user_inputs}

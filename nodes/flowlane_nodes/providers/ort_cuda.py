@@ -14,11 +14,15 @@ from flowlane_nodes.inference.cache import cache_path
 from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, library
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.providers import ort_sessions
-from flowlane_nodes.providers.ort_sessions import INSTALL_CUDA, create_session, onnxruntime
+from flowlane_nodes.providers.ort_sessions import (
+    INSTALL_CUDA,
+    INSTALL_TENSORRT_10,
+    create_session,
+    onnxruntime,
+)
 
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _NO_GRAPH = -1
-_TENSORRT_10 = "pip install 'tensorrt-cu13>=10,<11'"
 
 
 class CudaProvider(GpuProvider):
@@ -50,7 +54,7 @@ class CudaProvider(GpuProvider):
 class OrtTensorRtProvider(CudaProvider):
     """ONNX Runtime with TensorRT 10, and CUDA for the operators that TensorRT lacks."""
 
-    remedy = _TENSORRT_10
+    remedy = INSTALL_TENSORRT_10
 
     def __init__(self, *, device: Index = 0, graphs: bool = True, fp16: bool = True) -> None:
         super().__init__(device=device, graphs=graphs)
@@ -59,10 +63,12 @@ class OrtTensorRtProvider(CudaProvider):
     def probe(self) -> None:
         if _TENSORRT not in onnxruntime().get_available_providers():
             raise NotReady("this ONNX Runtime is built without TensorRT", "installed", INSTALL_CUDA)
-        version = library("tensorrt", _TENSORRT_10).__version__  # which also loads its libraries
+        version = library(
+            "tensorrt", INSTALL_TENSORRT_10
+        ).__version__  # which also loads its libraries
         if not version.startswith("10."):
             reason = f"ONNX Runtime needs TensorRT 10, and this is {version}"
-            raise NotReady(reason, "libraries load", _TENSORRT_10)
+            raise NotReady(reason, "libraries load", INSTALL_TENSORRT_10)
         super().probe()
 
     def open(self, model: Model, example: Inputs, batch: int, host: Host) -> CudaLane:
@@ -71,7 +77,10 @@ class OrtTensorRtProvider(CudaProvider):
             **model.hashes(),
             "shapes": {name: tensor.shape for name, tensor in example.items()},
             "fp16": self._fp16,
-            "versions": [onnxruntime().__version__, library("tensorrt", _TENSORRT_10).__version__],
+            "versions": [
+                onnxruntime().__version__,
+                library("tensorrt", INSTALL_TENSORRT_10).__version__,
+            ],
             "gpu": [device.name, device.capability],
         }
 

@@ -90,9 +90,10 @@ def create_session(model: Model, target: Target, threads: int, host: Host) -> An
 INSTALL_CUDA = (
     "pip uninstall -y onnxruntime && pip install 'onnxruntime-gpu[cuda,cudnn]' cupy-cuda13x"
 )
+INSTALL_TENSORRT_10 = "pip install 'tensorrt-cu13>=10,<11'"
 _INSTALL = {
     "CUDAExecutionProvider": INSTALL_CUDA,
-    "TensorrtExecutionProvider": "pip install 'tensorrt-cu13>=10,<11'",
+    "TensorrtExecutionProvider": INSTALL_TENSORRT_10,
 }
 
 

@@ -83,7 +83,7 @@ class TensorRtProvider(GpuProvider):
 
     def _profiles(self, model: Model, example: Inputs, batch: int) -> list[Profile]:
         """One for each bucket, since each context needs its own, and a wide one for the rest."""
-        declared = {s.name: s.shape for s in model.declared_inputs}
+        declared = {s.name: s.shape for s in model.header.inputs}
         for name in self._ranges.keys() - declared.keys():
             raise ProviderError(f"option 'ranges': {unknown('input', name, declared)}")
         open_inputs = [name for name, shape in declared.items() if shape is None or None in shape]

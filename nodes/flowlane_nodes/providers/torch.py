@@ -12,12 +12,9 @@ from flowlane_nodes.gpu.provider import GpuProvider, Index
 from flowlane_nodes.inference.provider import Host, Inputs, NotReady, Session, joined, library
 from flowlane_nodes.models import torch_source
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.models.torch_source import import_torch
 
 _WARM_UPS = 3
-
-
-def _torch() -> Any:
-    return library("torch", "pip install torch")
 
 
 class TorchProvider(GpuProvider):
@@ -35,11 +32,11 @@ class TorchProvider(GpuProvider):
         if self._wanted is not None:
             return self._wanted != "cpu"
         with suppress(NotReady):
-            return bool(_torch().cuda.is_available())
+            return bool(import_torch().cuda.is_available())
         return False
 
     def probe(self) -> None:
-        torch = _torch()
+        torch = import_torch()
         if self._is_on_gpu() and not torch.cuda.is_available():
             remedy = "install a CUDA build of torch, and check the driver with nvidia-smi"
             raise NotReady("torch finds no GPU", "device present", remedy)
@@ -70,7 +67,7 @@ def _module(model: Model, device: str) -> Any:
 
 
 def _run(module: Any, arrays: Arrays, device: str) -> Arrays:
-    torch = _torch()
+    torch = import_torch()
     with torch.inference_mode():
         # torch has no read-only tensors, and a module may work in place.
         inputs = [torch.tensor(array, device=device) for array in arrays.values()]
@@ -97,7 +94,7 @@ class _TorchRunner:
 
     def __init__(self, model: Model, device: CudaDevice, stream: CudaStream, graphs: bool) -> None:
         self.captures_itself = graphs
-        self._torch, self._device = _torch(), f"cuda:{device.index}"
+        self._torch, self._device = import_torch(), f"cuda:{device.index}"
         self._stream = self._torch.cuda.ExternalStream(stream.handle, self._device)
         with self._torch.cuda.stream(self._stream):
             self._module = _module(model, self._device)

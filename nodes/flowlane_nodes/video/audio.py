@@ -9,6 +9,7 @@ import av
 from av.container import InputContainer, OutputContainer
 from av.stream import Disposition
 
+from flowlane_nodes.video.clock import BROADCAST_FORMATS
 from flowlane_nodes.video.container import Packet, main_video
 
 _PLAYS_IN_MP4 = {"aac": 1, "mp3": 16_000, "opus": 1, "flac": 1}  # from this sample rate up
@@ -41,7 +42,7 @@ class Soundtrack:
             self._track = output.add_stream("aac", rate=_AAC_RATE, layout="stereo")
         video = main_video(source)
         self._zero = float((video.start_time or 0) * (video.time_base or 0)) + start
-        self._may_be_spliced = source.format.name in ("mpegts", "mpeg")
+        self._may_be_spliced = source.format.name in BROADCAST_FORMATS
         self._packets = self._timed(source)
         self._next = next(self._packets, None)
 

@@ -5,6 +5,8 @@ import time
 from flowlane import Context
 from flowlane_nodes.video.selection import UNTIMED_RATE
 
+BROADCAST_FORMATS = ("mpegts", "mpeg")  # recordings in these may be joined end to end
+
 _SMALL_STEP_BACK = 0.25  # less is jitter or reordering, and not a new start
 _LONG_GAP = 10.0  # in a broadcast format, more is a splice and not a pause
 

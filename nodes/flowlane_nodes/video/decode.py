@@ -8,6 +8,7 @@ from msgspec import Meta
 
 import flowlane
 from flowlane import Context, Duration, Frame, GraphError, StreamError
+from flowlane_nodes.gpu.provider import Index
 from flowlane_nodes.video.locations import expand
 from flowlane_nodes.video.network import Connection
 from flowlane_nodes.video.reading import Numbered, Reading
@@ -37,7 +38,7 @@ def decode(
     transport: Literal["tcp", "udp"] = "tcp",
     verify: bool = True,
     hardware: bool = False,
-    device: Annotated[int, Meta(ge=0)] | None = None,
+    device: Index | None = None,
 ) -> Iterator[Numbered]:
     """Read a video, an image or a camera as a player shows it, or pass on RGB arrays."""
     selection = Selection(every, fps, start, end)

@@ -21,7 +21,7 @@ _KEY_EVERY = 2.0  # seconds, for seeking and for viewers who join
 
 
 class Encoder:
-    """The first frame sets the size, and time 0."""
+    """The first frame sets the size, and time 0. It uses half of `threads`."""
 
     def __init__(
         self, container: OutputContainer, first: Frame, crf: int, threads: int, *, live: bool
@@ -32,7 +32,7 @@ class Encoder:
         options |= {"tune": "zerolatency"} if live else {}
         self._track = track = container.add_stream("libx264", rate=UNTIMED_RATE, options=options)
         track.width, track.height = (side + side % 2 for side in self._size)
-        track.pix_fmt, track.thread_count = "yuv420p", threads
+        track.pix_fmt, track.thread_count = "yuv420p", max(1, threads // 2)
         codec = track.codec_context
         track.time_base = codec.time_base = _TICK
         codec.colorspace, codec.color_range = _BT709, ColorRange.MPEG

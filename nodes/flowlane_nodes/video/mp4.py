@@ -56,7 +56,7 @@ class Mp4File:
         ctx, self._zero = self._ctx, seconds
         output = av.open(f"file:{self._path}", "w", format="mp4", container_options=_FRAGMENTED)
         self._files.enter_context(output)
-        self._encoder = Encoder(output, first, self._crf, max(1, ctx.threads // 2), live=ctx.live)
+        self._encoder = Encoder(output, first, self._crf, ctx.threads, live=ctx.live)
         if self._wants_audio and isinstance(ctx.source, str) and os.path.isfile(ctx.source):
             source = self._files.enter_context(open_file(ctx.source))
             if source.streams.audio and all(s.codec_context for s in source.streams.audio):

@@ -69,10 +69,10 @@ class Publisher:
             return None
         if not self._server_answers():
             return f"{host_of(self._url)} does not answer"
-        start, threads = time.monotonic(), max(1, self._ctx.threads // 2)
+        start = time.monotonic()
         output = av.open(str(self._url), "w", "rtsp", container_options=_LINK.options(self._url))
         try:
-            encoder = Encoder(output, item[0], self._crf, threads, live=True)
+            encoder = Encoder(output, item[0], self._crf, self._ctx.threads, live=True)
             while item is not None:
                 start = time.monotonic()
                 encoder.write(*item)

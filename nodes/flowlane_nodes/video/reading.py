@@ -13,7 +13,7 @@ from av.container import InputContainer
 
 from flowlane import Context, Frame, StreamError
 from flowlane_nodes.video import locations
-from flowlane_nodes.video.clock import Clock
+from flowlane_nodes.video.clock import BROADCAST_FORMATS, Clock
 from flowlane_nodes.video.container import (
     PIXEL_LIMIT,
     Packet,
@@ -110,7 +110,7 @@ class Reading:
         packets, skip = self._packets(container, track, has_times), None
         if selection.start and not (self._strict or self._is_camera):
             skip = Skip(packets, selection.start, ctx) if Skip.is_safe(container, track) else None
-        may_be_spliced = self._is_camera or container.format.name in ("mpegts", "mpeg")
+        may_be_spliced = self._is_camera or container.format.name in BROADCAST_FORMATS
         self._clock.follow(rate, may_be_spliced, skip.first_stamp if skip else None)
 
         size, aspect, end = None, float(track.sample_aspect_ratio or 1), None
