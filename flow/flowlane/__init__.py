@@ -14,7 +14,7 @@ from flowlane.errors import (
     ProviderError,
     StreamError,
 )
-from flowlane.evidence.machine import describe_machine
+from flowlane.evidence.machine import describe_machine, library_versions
 from flowlane.evidence.reports import Event, FrameReport, StageTiming
 from flowlane.evidence.summary import Summary
 from flowlane.graph.graph import Graph
@@ -25,6 +25,8 @@ from flowlane.memory.mapping import SharedMemory
 from flowlane.memory.pool import Memory, Pool
 from flowlane.memory.quantization import Quantization
 from flowlane.memory.tensor import Tensor
+from flowlane.stored.run import StoredRun, read
+from flowlane.values.boxes import box_iou
 from flowlane.values.frame import Frame
 from flowlane.values.predictions import Classes, Detections
 from flowlane.values.result import Result
@@ -59,14 +61,18 @@ __all__ = [
     "Run",
     "SharedMemory",
     "StageTiming",
+    "StoredRun",
     "Stream",
     "StreamError",
     "Summary",
     "Tensor",
     "Transform",
+    "box_iou",
     "describe_machine",
+    "library_versions",
     "load",
     "node",
     "node_info",
+    "read",
     "thread_budget",
 ]

@@ -26,7 +26,7 @@ class DeviceError(FlowlaneError):
 
 
 class OutputError(FlowlaneError):
-    """The run's folder, or a file in it, cannot be written."""
+    """The run's folder, or a file in it, cannot be written or read."""
 
 
 class StreamError(FlowlaneError):

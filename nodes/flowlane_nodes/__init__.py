@@ -5,6 +5,7 @@ from flowlane_nodes.inference.compiling import Artifact, compile_model
 from flowlane_nodes.inference.diagnosis import Diagnosis, diagnose
 from flowlane_nodes.inference.opened import OpenModel, Profile, open_model
 from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, Provider, Session
+from flowlane_nodes.inference.timing import Timing, time_model
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.onnx_header import TensorSpec
 from flowlane_nodes.providers.ort_plugins import OrtPlugin
@@ -23,8 +24,10 @@ __all__ = [
     "Provider",
     "Session",
     "TensorSpec",
+    "Timing",
     "compile_model",
     "cupy_node",
     "diagnose",
     "open_model",
+    "time_model",
 ]

@@ -82,7 +82,7 @@ def test_a_fallback_is_recorded_with_its_cause(tmp_path):
 def test_the_cpu_provider_makes_a_single_threaded_lane_per_thread(tmp_path):
     infer(models.affine(tmp_path / "m.onnx")).run(rows(2), threads=3, out=tmp_path / "run").wait()
     (header,) = lines(tmp_path / "run/evidence.jsonl", "run")
-    assert (header["lanes"]["n0"], header["models"]["n0"]["threads_per_lane"]) == (3, 1)
+    assert (header["stages"]["n0"]["lanes"], header["models"]["n0"]["threads_per_lane"]) == (3, 1)
 
 
 def test_a_model_cut_off_anywhere_gives_a_model_error(tmp_path):

@@ -164,7 +164,7 @@ class Context:
 
     def expect_frames(self, count: int) -> None:
         """In a source: say about how many frames this stream has, for progress."""
-        self._own_feed().account.expected_frames = count
+        self._own_feed().account.expected_frames = None if self.settings.loop else count
 
     def stats(self) -> Summary:
         """The run's summary so far. It is final by the time an observer is left."""

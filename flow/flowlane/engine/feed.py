@@ -42,14 +42,13 @@ class Feed:
         self._admitted = 0
         self._cut_short = False
         self._dropping = False
-        self._fingerprint: str | None = None
         self._branches = sum(not stage.outlet.consumers for stage in state.stages) or 1
         self._ordered = [stage for stage in state.stages if isinstance(stage, OrderedStage)]
         self._open_instances = len(self._ordered)
 
     def start(self) -> None:
         stream = self.source.stream
-        self._fingerprint = self.source.fingerprint()
+        self.account.fingerprint = self.source.fingerprint()
         with self._lock:
             self._ledger.start(self.account)
             self._gate.feeds.add(self)
@@ -187,7 +186,8 @@ class Feed:
             account.state = "failed" if self.error else "finished" if is_whole else "stopped"
             account.error = describe(self.error) if self.error else account.error
             fields: dict[str, Any] = {"state": account.state, "frames": account.frames.read}
-            more = {"reason": account.error, "fingerprint": self._fingerprint}
+            more = {"reason": account.error, "fingerprint": account.fingerprint}
+            more["params"] = self.source.params_digest()
             fields |= {key: value for key, value in more.items() if value}
             level = "error" if self.error else "info"
             self._ledger.event("stream_end", level, fields, None, self.name)

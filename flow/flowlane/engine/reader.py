@@ -30,7 +30,7 @@ class Reader:
     def __init__(self, feed: Feed, state: State) -> None:
         self.feed, self._state = feed, state
         self._account, self._stopped = feed.account, feed.link.stopped
-        self._cpu_read = 0.0
+        self._cpu_read, self._read_before = 0.0, 0
         self._first_frame = self._account.next_frame  # a stream that is added again carries on
         self._time_offset = self._account.time_now()
         self._zero: float | None = None  # when a live stream's time was 0
@@ -51,10 +51,8 @@ class Reader:
 
     def _run(self) -> None:
         try:
-            with ExitStack() as stack:
-                items = self._open(stack)
-                while not self._stopped and self._read_one(items):
-                    pass
+            while self._read_through() and self.feed.source.stream.loop and not self._stopped:
+                self._rewind()
         except BaseException as error:
             self.feed.end_reading(StreamError(describe(error)) if leaks(error) else error)
         else:
@@ -62,6 +60,23 @@ class Reader:
         finally:
             if self._bridge is not None:
                 self._bridge.stop()
+
+    def _read_through(self) -> bool:
+        """True if the source gave any frame."""
+        self._read_before = self.feed.read
+        with ExitStack() as stack:
+            items = self._open(stack)
+            while not self._stopped and self._read_one(items):
+                pass
+        return self.feed.read > self._read_before
+
+    def _rewind(self) -> None:
+        """Numbers and times go on, with the next frame one mean step after the last."""
+        self._first_frame = self._account.next_frame
+        if (last := self._account.last_time) is not None:
+            steps = self.feed.read - self._read_before - 1
+            step = (last - self._time_offset) / steps if steps else 0
+            self._time_offset = last + (step or 1 / _UNTIMED_RATE)
 
     def _open(self, stack: ExitStack) -> Iterator[Any]:
         stage = self._state.source

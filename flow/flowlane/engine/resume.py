@@ -1,5 +1,6 @@
 """Carrying on an earlier run in its own folder."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,10 +12,10 @@ import msgspec
 
 from flowlane.errors import OutputError
 from flowlane.evidence.ledger import Ledger
-from flowlane.evidence.reports import FrameReport
-from flowlane.evidence.stored import parts, whole_lines
 from flowlane.evidence.summary import FORMAT_VERSION
 from flowlane.graph.sources import Source
+from flowlane.stored.files import ANY_LINE, all_lines, parts, whole_lines
+from flowlane.stored.lines import FrameLine
 
 _MODEL_FACTS = ("sha256", "weights_sha256", "card_sha256")
 
@@ -34,6 +35,8 @@ class EarlierRun:
                 is_repeatable = source.error or source.fingerprint()
                 if not is_repeatable or source.stream.live or source.stream.realtime:
                     raise ValueError(f"the stream '{source.name}' is not a file")
+                if source.stream.loop:
+                    raise ValueError(f"the stream '{source.name}' loops, and has no end")
             self._scan()
             names, earlier = {s.name for s in sources}, self._frames.keys() | self._ends.keys()
             if earlier and not earlier & names:
@@ -60,7 +63,7 @@ class EarlierRun:
                 self.last_ms = max(self.last_ms, line["at_ms"])
                 if line["event"] == "stream_end":
                     self._ends[line["stream"]] = line
-        if (kept := parts(self._folder, "results"))[1:] and kept[0].name != "results.0001.jsonl":
+        if 1 < min(parts(self._folder, "results"), default=1) < math.inf:
             raise ValueError("its oldest files were deleted")
         for line in self._lines("results"):
             self._unwritten[line["stream"]] -= 1
@@ -72,11 +75,12 @@ class EarlierRun:
 
     def _is_finished(self, source: Source) -> bool:
         """By the lines that are really there, and not by the word of its last event alone."""
-        end, fingerprint = self._ends.get(source.name, {}), source.fingerprint()
+        end = self._ends.get(source.name, {})
+        then = end.get("fingerprint"), end.get("params")
         return (
             end.get("state") == "finished"
             and (end["frames"], 0) == (self._frames[source.name], self._unwritten[source.name])
-            and (source.error is not None or fingerprint == end.get("fingerprint"))
+            and (source.error is not None or then == (source.fingerprint(), source.params_digest()))
         )
 
     def check_same(self, provenance: Mapping[str, Any]) -> None:
@@ -94,20 +98,20 @@ class EarlierRun:
         """Remove the lines of the streams to be redone, and enter the rest in the books."""
         with self._refusing():
             for stem in ("evidence", "results"):
-                for path in parts(self._folder, stem):
+                for path in parts(self._folder, stem).values():
                     self._prune(path)
             for line in self._lines("evidence"):
                 if line["type"] == "frame":
-                    ledger.restore(msgspec.convert({**line, "result": None}, _StoredReport))
+                    ledger.restore(msgspec.convert(line, FrameLine))
         for name in self._ends.keys() - self._redone:
-            ledger.restore_end(name, self._ends[name]["state"], self._ends[name].get("reason"))
+            ledger.restore_end(name, self._ends[name])
 
     def _prune(self, path: Path) -> None:
         """Atomic, and harmless to repeat, since a resumed run may be killed too."""
         draft = path.with_name(f".{path.name}.tmp")
         try:
-            with draft.open("wb") as file:
-                for text, line in whole_lines(path):
+            with draft.open("wb") as file, path.open("rb") as old:
+                for text, line in whole_lines(old, ANY_LINE):
                     if line.get("type") != "end" and line.get("stream") not in self._redone:
                         file.write(text)
                 file.flush()
@@ -117,7 +121,7 @@ class EarlierRun:
             draft.unlink(missing_ok=True)
 
     def _lines(self, stem: str) -> Iterator[dict[str, Any]]:
-        return (line for path in parts(self._folder, stem) for _, line in whole_lines(path))
+        return (line for _, line in all_lines(self._folder, stem, ANY_LINE))
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -128,10 +132,6 @@ class EarlierRun:
             if isinstance(error, KeyError | TypeError):
                 reason = f"its files are not as Flowlane writes them ({error!r})"
             raise OutputError(f"cannot resume '{self._shown}': {reason}") from None
-
-
-class _StoredReport(FrameReport, frozen=True):
-    result: None = None
 
 
 def _difference(old: Any, new: Any, path: str) -> str | None:

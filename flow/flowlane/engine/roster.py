@@ -52,7 +52,7 @@ class Roster:
     def _enrol(self, feed: Feed) -> None:
         stream = feed.source.stream
         self._open[feed.name] = feed
-        can_wait = stream.is_location and not (stream.live or stream.realtime)
+        can_wait = stream.is_location and not (stream.live or stream.realtime or stream.loop)
         (self._queued if can_wait else self._urgent).append(feed)
 
     def add(self, given: Any) -> str:

@@ -29,6 +29,12 @@ class _Face:
         """An immutable snapshot of the summary. Call it at any time, from any thread."""
         return self._supervisor.state.summary()
 
+    def metrics(self) -> Any:
+        """A collector to register with prometheus_client. It needs the `metrics` extra."""
+        from flowlane.evidence.metrics import Collector
+
+        return Collector(self.stats, self._supervisor.state.ledger)
+
     def _worker(self) -> Worker:
         if self._supervisor.worker is None:
             raise RuntimeError("the run has not begun; enter it with `with` or `async with`")

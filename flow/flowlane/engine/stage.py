@@ -100,6 +100,22 @@ class Stage:
     def frames_at_once(self) -> int:
         return self._lanes * self.step.batch.size
 
+    def queued(self) -> int:
+        return sum(map(len, self.channels))
+
+    def facts(self) -> dict[str, Any]:
+        """How it was wired in the end, for the evidence."""
+        step, source = self.step, self.state.source
+        inputs = step.spec.inputs or ([source.name] if source and source is not self else [])
+        return {
+            "use": step.spec.to_dict()["use"],
+            "kind": step.info.kind,
+            "inputs": list(inputs),
+            "lanes": self.lanes(),
+            "batch": step.batch.size,
+            "batch_wait_ms": step.batch.wait * 1000,
+        }
+
     def pool(self, memory: Memory | None) -> Pool:
         if memory is None:
             wishes = (stage.preferred_memory for stage, _ in self.outlet.consumers)

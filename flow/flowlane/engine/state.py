@@ -8,6 +8,7 @@ from typing import Any
 from flowlane.engine.channel import Channel
 from flowlane.engine.folder import Folder
 from flowlane.engine.gate import Gate
+from flowlane.engine.gil import GilProbe
 from flowlane.engine.host import Host, Worker
 from flowlane.engine.results import Results
 from flowlane.engine.stage import Message, ObserverStage, SourceStage, Stage, build_stages
@@ -16,6 +17,7 @@ from flowlane.evidence.ledger import Ledger
 from flowlane.evidence.machine import describe_machine, library_versions
 from flowlane.evidence.plain import as_json
 from flowlane.evidence.summary import FORMAT_VERSION, RunState, Summary
+from flowlane.evidence.tally import Gauges
 from flowlane.graph.plan import Plan
 from flowlane.memory.pool import trim_heap
 
@@ -95,6 +97,7 @@ class State:
         self.source = SourceStage(plan.source, self) if plan.source else None
         self.stages, self.entry = build_stages(plan, self, self.source)
         self.gate = Gate(self.stages)
+        self.gil = GilProbe(self.stages)
         self._timed: list[Stage] = [*filter(None, [self.source]), *self.stages]
         self.ledger = Ledger(
             [stage.name for stage in self._timed], lambda event: self.publish((event, None))
@@ -110,8 +113,11 @@ class State:
     def summary(self) -> Summary:
         pools = {name: pool.summary() for s in self._timed for name, pool in s.pools().items()}
         error = describe(self.status.error) if self.status.error else None
-        lanes = {stage.name: stage.lanes() for stage in self._timed}
-        return self.ledger.summary(self.phase, error, lanes, pools)
+        gauges = {
+            stage.name: Gauges(stage.lanes(), stage.queued(), self.gil.share(stage.name))
+            for stage in self._timed
+        }
+        return self.ledger.summary(self.phase, error, gauges, pools, self.gil.share())
 
     def provenance(self) -> dict[str, Any]:
         models = self.ledger.models
@@ -123,13 +129,13 @@ class State:
             "providers": {name: facts["provider"] for name, facts in models.items()},
             "threads": self.threads,
             "in_flight": self.in_flight(),
-            "lanes": {stage.name: stage.lanes() for stage in self.stages},
+            "stages": as_json({stage.name: stage.facts() for stage in self._timed}),
             "machine": describe_machine(),
             "libraries": library_versions(),
         }
 
     def unobserved(self) -> int:
-        return sum(len(observer.channels[0]) for observer in self.observers)
+        return sum(observer.queued() for observer in self.observers)
 
     def abandon(self, workers: Sequence[Worker]) -> list[Worker]:
         """Join the workers that have ended, and name those that have not."""

@@ -65,6 +65,7 @@ class Supervisor:
         try:
             if self._open():
                 self.is_open = True
+                self.state.gil.start()
                 self.opened.set()
                 finished = self._serve()
         except BaseException as error:
@@ -75,6 +76,7 @@ class Supervisor:
         except BaseException as error:
             self.status.fail(error)
         finally:
+            self.state.gil.stop()
             self.state.host.close(time.perf_counter() + self.state.grace)
             if self.state.folder is not None:
                 self.state.folder.release()
@@ -145,7 +147,7 @@ class Supervisor:
         status.until(lambda: settled() or status.aborted, self.state.grace)
         for feed in roster.feeds:
             feed.seal()
-        self.state.ledger.run.ended = time.perf_counter()
+        self.state.ledger.end()
 
     def _close(self, finished: bool) -> None:
         state, status = self.state, self.status

@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,11 @@ from flowlane.evidence.summary import Distribution
 
 _LOG_WIDTH = math.log(1.01)  # a bucket's centre is within 0.5% of everything in it
 _SMALLEST = 1e-4
+
+
+class Cumulative(NamedTuple):
+    counts: list[int]  # of the samples up to each bound, and then of all
+    total: float
 
 
 class Histogram:
@@ -35,6 +42,12 @@ class Histogram:
         self._squares += values.size * (float(values.var()) + shift**2 * self.count / total)
         self._mean += shift * values.size / total
         self.count = total
+
+    def cumulative(self, bounds: Sequence[float]) -> Cumulative:
+        limits = [math.log(bound) / _LOG_WIDTH for bound in bounds]
+        buckets = self._buckets.items()
+        counts = [sum(n for index, n in buckets if index <= limit) for limit in limits]
+        return Cumulative([*counts, self.count], self._mean * self.count)
 
     def distribution(self) -> Distribution:
         if not self.count:

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import floor
 from types import MappingProxyType
 from typing import Any
 
 from flowlane.config.text import unknown
+from flowlane.evidence.histogram import Cumulative
 from flowlane.evidence.log import LEVELS, log_event
 from flowlane.evidence.plain import as_json
 from flowlane.evidence.reports import Event, FrameReport
@@ -20,7 +21,7 @@ from flowlane.evidence.summary import (
     StreamSummary,
     Summary,
 )
-from flowlane.evidence.tally import FrameTally, StageTally, rate
+from flowlane.evidence.tally import FrameTally, Gauges, StageTally, rate
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Account:
     reopenings: int = 0
     reconnects: int = 0
     displaced: int = 0
+    fingerprint: str | None = None
 
     def seconds(self, now: float) -> float:
         own = 0.0 if self.started is None else (self.ended or now) - self.started
@@ -75,6 +77,7 @@ class Account:
             drops=MappingProxyType(dict(self.frames.drops)),
             late=self.frames.late,
             displaced=self.displaced,
+            fingerprint=self.fingerprint,
         )
 
 
@@ -89,6 +92,8 @@ class Ledger:
         self.models: dict[str, dict[str, Any]] = {}
         self._stages = {name: StageTally() for name in stages}
         self._publish = publish
+        self._cpu_at_start = 0.0
+        self._cpu_at_end: float | None = None
 
     def open_account(self, name: str) -> Account:
         """A stream that is added again under its name carries on its old page."""
@@ -104,7 +109,17 @@ class Ledger:
 
     def start(self, account: Account) -> None:
         account.state, account.started = "running", time.perf_counter()
-        self.run.started = self.run.started or account.started
+        if self.run.started is None:
+            self.run.started, self._cpu_at_start = account.started, time.process_time()
+
+    def end(self) -> None:
+        self.run.ended, self._cpu_at_end = time.perf_counter(), time.process_time()
+
+    def _cores(self, now: float) -> float | None:
+        if self.run.started is None:
+            return None
+        used = (self._cpu_at_end or time.process_time()) - self._cpu_at_start
+        return round(used / max(1e-6, (self.run.ended or now) - self.run.started), 3)
 
     def restore(self, report: FrameReport) -> None:
         """Enter a frame of the earlier run that this one resumes."""
@@ -117,10 +132,12 @@ class Ledger:
             for page in (account, self.run):
                 page.cover(report.arrived_ms / 1000, (report.arrived_ms + report.latency_ms) / 1000)
 
-    def restore_end(self, name: str, state: StreamState, error: str | None) -> None:
+    def restore_end(self, name: str, event: Mapping[str, Any]) -> None:
+        """From the fields of its `stream_end`."""
         with self.lock:
             account = self.streams.setdefault(name, Account())
-            account.state, account.error = state, error
+            account.state, account.error = event.get("state", "stopped"), event.get("reason")
+            account.fingerprint = event.get("fingerprint")
 
     def enter(self, account: Account) -> None:
         self.run.frames.read += 1
@@ -150,18 +167,28 @@ class Ledger:
         self._publish(event)
         log_event(event)
 
+    def cumulative(
+        self, bounds_ms: Sequence[float]
+    ) -> tuple[Cumulative, dict[str, Cumulative], dict[str, Cumulative]]:
+        """Of the run's latency, and of each node's waits and work."""
+        with self.lock:
+            stages = {name: tally.cumulative(bounds_ms) for name, tally in self._stages.items()}
+            waits, work = ({name: pair[side] for name, pair in stages.items()} for side in (0, 1))
+            return self.run.frames.cumulative(bounds_ms), waits, work
+
     def summary(
         self,
         state: RunState,
         error: str | None,
-        lanes: Mapping[str, int],
+        gauges: Mapping[str, Gauges],
         pools: Mapping[str, PoolSummary],
+        gil: float,
     ) -> Summary:
         with self.lock:
             now = time.perf_counter()
             seconds, whole = self.run.seconds(now), self.run.summary(now)
             streams = {name: account.summary(now) for name, account in self.streams.items()}
-            stages = {name: t.summary(seconds, lanes[name]) for name, t in self._stages.items()}
+            stages = {name: t.summary(seconds, gauges[name]) for name, t in self._stages.items()}
         worked = [name for name, stage in stages.items() if stage.work_ms.mean is not None]
         return Summary(
             version=FORMAT_VERSION,
@@ -174,6 +201,8 @@ class Ledger:
             streams=MappingProxyType(streams),
             stages=MappingProxyType(stages),
             bottleneck=max(worked, key=lambda name: stages[name].busy, default=None),
+            cores=self._cores(now),
+            gil=gil,
             providers=MappingProxyType({n: m["provider"] for n, m in self.models.copy().items()}),
             pools=MappingProxyType(dict(pools)),
         )

@@ -45,6 +45,7 @@ class StreamSummary(Struct, frozen=True):
     drops: Mapping[str, int]
     late: int
     displaced: int
+    fingerprint: str | None
 
 
 class StageSummary(Struct, frozen=True):
@@ -57,6 +58,8 @@ class StageSummary(Struct, frozen=True):
     lanes: int
     mean_batch: float | None
     busy: float
+    queued: int
+    gil: float
 
 
 class PoolSummary(Struct, frozen=True):
@@ -65,6 +68,7 @@ class PoolSummary(Struct, frozen=True):
     allocations: int
     misses: int
     peak_bytes: int
+    used_bytes: int
     unplanned_accesses: int
 
 
@@ -81,6 +85,8 @@ class Summary(Struct, frozen=True):
     streams: Mapping[str, StreamSummary]
     stages: Mapping[str, StageSummary]
     bottleneck: str | None
+    cores: float | None
+    gil: float
     providers: Mapping[str, str]
     pools: Mapping[str, PoolSummary]
 

@@ -1,14 +1,24 @@
 """Running totals of frame reports. Samples are folded in bulk, which keeps each frame cheap."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from flowlane.evidence.histogram import Histogram
+from flowlane.evidence.histogram import Cumulative, Histogram
 from flowlane.evidence.reports import FrameReport, StageTiming
 from flowlane.evidence.summary import Distribution, FrameCounts, StageSummary
 
 _FOLD_EVERY = 1024
+
+
+class Gauges(NamedTuple):
+    """What a stage's summary has that its frames do not tell."""
+
+    lanes: int
+    queued: int = 0
+    gil: float = 0.0
 
 
 def rate(frames: int, seconds: float) -> float:
@@ -43,6 +53,10 @@ class FrameTally:
 
     def counts(self) -> FrameCounts:
         return FrameCounts(self.read, **self._outcomes)
+
+    def cumulative(self, bounds: Sequence[float]) -> Cumulative:
+        self._fold()
+        return self._latency.cumulative(bounds)
 
     def latency(self) -> Distribution:
         if self._distribution is None:  # kept, since a run may hold thousands of ended streams
@@ -87,8 +101,14 @@ class StageTally:
         if not np.isnan(cpu).all():
             self._cpu_ms = (self._cpu_ms or 0) + float(np.nansum(cpu * share))
 
-    def summary(self, seconds: float, lanes: int) -> StageSummary:
+    def cumulative(self, bounds: Sequence[float]) -> tuple[Cumulative, Cumulative]:
+        """Of the waits, and of the work."""
         self._fold()
+        return self._wait.cumulative(bounds), self._work.cumulative(bounds)
+
+    def summary(self, seconds: float, gauges: Gauges) -> StageSummary:
+        self._fold()
+        lanes = gauges.lanes
         ran, dropped, failed = self._work.count, self._lost["dropped"], self._lost["failed"]
         return StageSummary(
             frames=FrameCounts(self._done + dropped + failed, self._done, dropped, failed),
@@ -100,4 +120,6 @@ class StageTally:
             lanes=lanes,
             mean_batch=round(ran / self._calls, 2) if ran else None,
             busy=min(1.0, round(self._busy_ms / 1000 / seconds / lanes, 5)) if seconds else 0.0,
+            queued=gauges.queued,
+            gil=gauges.gil,
         )

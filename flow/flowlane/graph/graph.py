@@ -39,10 +39,12 @@ class Graph:
         outputs: Sequence[str] | None = None,
         streams: Iterable[Stream] = (),
         in_flight: int | None = None,
+        threads: int | None = None,
     ) -> None:
         self.outputs = outputs
         self.streams = list(streams)
         self.in_flight = in_flight
+        self.threads = threads
         self._params = dict(params or {})
         self._nodes: dict[str, NodeSpec] = {}
         self._places: dict[str, Place] = {}  # of what is not a node, in a loaded file
@@ -94,7 +96,7 @@ class Graph:
 
         out: the folder for results, evidence and summary. Nothing is written without it.
         resume: carry on the run in `out`, skipping the files that it finished.
-        threads: the thread budget; by default the cores that this process may use.
+        threads: the thread budget; by default the graph's, or else the cores at hand.
         keep_frames: give each result its `image`.
         grace: how long a stop waits for a busy node before it abandons that thread.
         """
@@ -120,6 +122,7 @@ class Graph:
             "version": FORMAT_VERSION,
             "params": self.params or None,
             "in_flight": plain(self.in_flight),
+            "threads": plain(self.threads),
             "nodes": {name: spec.to_dict() for name, spec in self._nodes.items()},
             "outputs": self._output_names(),
         }
@@ -142,8 +145,9 @@ class Graph:
 
     def _limits(self, **given: Any) -> _Limits:
         with self._place("").blamed():
-            in_flight = fill(self.in_flight, self._params, set())
-            limits: _Limits = convert({"in_flight": in_flight, **given}, _Limits)
+            own = fill({"in_flight": self.in_flight, "threads": self.threads}, self._params, set())
+            given = {key: value for key, value in given.items() if value is not None}
+            limits: _Limits = convert({**own, **given}, _Limits)
         return limits
 
 

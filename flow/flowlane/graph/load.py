@@ -15,7 +15,7 @@ from flowlane.graph.spec import NodeSpec, Place, fill
 from flowlane.graph.step import Wiring
 from flowlane.graph.stream import SETTINGS, Stream
 
-_GRAPH_KEYS = ("version", "params", "streams", "nodes", "outputs", "in_flight")
+_GRAPH_KEYS = ("version", "params", "streams", "nodes", "outputs", "in_flight", "threads")
 _STREAM_KEYS = ("source", "params", *SETTINGS)
 
 
@@ -33,7 +33,8 @@ def load(graph: str | os.PathLike[str], /, **params: Any) -> Graph:
             raise ConfigError("the graph has no 'nodes'", document.lines.get("nodes"))
         streams = _section(document.get("streams"), "'streams'", document.lines.get("streams"))
 
-    loaded = Graph(params={**defaults, **params}, in_flight=document.get("in_flight"))
+    limits: dict[str, Any] = {key: document.get(key) for key in ("in_flight", "threads")}
+    loaded = Graph(params={**defaults, **params}, **limits)
     loaded._places[""] = Place(file=file)
     loaded._places["outputs"] = Place("outputs", file, document.lines.get("outputs"))
     with loaded._places["outputs"].blamed():

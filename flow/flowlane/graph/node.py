@@ -90,6 +90,13 @@ class NodeInfo:
     call_context: ContextSlot | None = field(default=None, repr=False)
     init_context: ContextSlot | None = field(default=None, repr=False)
 
+    @property
+    def kind(self) -> str:
+        """What more lanes would mean: nothing for the first two, more instances for a class."""
+        if self.source or self.per_stream:
+            return "source" if self.source else "per_stream"
+        return "function" if inspect.isroutine(self.target) else "class"
+
     def input_type(self, index: int) -> Any:
         return list(self.inputs.values())[min(index, len(self.inputs) - 1)]
 

@@ -18,6 +18,8 @@ from flowlane.graph.plan import Plan
 from flowlane.graph.spec import Place
 from flowlane.graph.stream import Stream
 
+_SAMPLES, _SAMPLE_BYTES = 8, 16_384
+
 
 @dataclass(frozen=True, repr=False)
 class Source:
@@ -35,17 +37,25 @@ class Source:
         if not isinstance(self.target, str):
             return None
         if url := split_url(self.target):
-            what = _digest(redact(f"url://{url.rest.replace('@', '%40')}"))
-        elif os.path.isfile(self.target):
-            what = f"{os.path.getsize(self.target)} bytes"
-        else:
-            return None
+            return "url " + _digest(redact(f"url://{url.rest.replace('@', '%40')}"))
+        return _file_fingerprint(self.target) if os.path.isfile(self.target) else None
+
+    def params_digest(self) -> str | None:
         params = without_secrets({"params": plain(dict(self.stream.params))}, set())["params"]
-        return (
-            f"{what}, params {_digest(json.dumps(as_json(params), sort_keys=True))}"
-            if params
-            else what
-        )
+        return _digest(json.dumps(as_json(params), sort_keys=True)) if params else None
+
+
+def _file_fingerprint(path: str) -> str | None:
+    """Its size and a few samples, since hashing all of a video would hold up its first frame."""
+    try:
+        with open(path, "rb") as file:
+            size, digest = os.fstat(file.fileno()).st_size, hashlib.sha256()
+            for start in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                file.seek(start)
+                digest.update(file.read(_SAMPLE_BYTES))
+    except OSError:  # its reader will say why
+        return None
+    return f"file {size} {digest.hexdigest()[:16]}"
 
 
 def _digest(text: str) -> str:

@@ -1,7 +1,7 @@
 """One source of frames, with its settings."""
 
 import os
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from flowlane.graph.spec import Place
 SETTINGS = {
     "live": bool | None,
     "realtime": bool,
+    "loop": bool,
     "max_latency": Duration | None,
     "user": str | None,
     "password": str | None,
@@ -26,6 +27,7 @@ class Stream:
     params: override the graph's for this stream alone.
     live: keep only the newest frame when the graph is busy. By default the source decides.
     realtime: play a file or an iterable at its own pace, as a live stream.
+    loop: start again at the end, for as long as the run lasts.
     max_latency: drop a live frame that is older than this when its costliest stage is to start.
     user, password: for a URL. They and the location may hold `${env:NAME}`.
     """
@@ -36,6 +38,7 @@ class Stream:
     params: Mapping[str, Any] = field(default_factory=dict)
     live: bool | None = None
     realtime: bool = False
+    loop: bool = False
     max_latency: float | str | None = None
     user: str | None = None
     password: str | None = None
@@ -56,6 +59,8 @@ class Stream:
                 raise GraphError(f"a stream's {key} must be a text")  # without showing it
             with Place(f"a stream's {key}").blamed():
                 object.__setattr__(self, key, convert(value, annotation))
+        if self.loop and (isinstance(self.source, Iterator | AsyncIterable) or self.source == "-"):
+            raise GraphError("this source can be read only once, so it cannot loop")
         if self.realtime and self.live is False:
             raise GraphError("a realtime stream is live; remove live=False")
 

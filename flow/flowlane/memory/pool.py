@@ -154,5 +154,7 @@ class Pool:
         self._memory.collect()
 
     def summary(self) -> PoolSummary:
-        counts = self._requests, self._allocations, self._misses, self._bytes, self._unplanned
-        return PoolSummary(self._memory.name, *counts)
+        shelves = self._shelves.copy().items()
+        used = sum(size * (shelf.blocks - len(shelf.idle)) for size, shelf in shelves)
+        counts = self._requests, self._allocations, self._misses, self._bytes, used
+        return PoolSummary(self._memory.name, *counts, self._unplanned)

@@ -21,7 +21,7 @@ class Reference:
     """What the model gives on the CPU for two different inputs."""
 
     def __init__(self, model: Model, checker: InputChecker) -> None:
-        self._inputs = [_sample(model, checker, seed) for seed in (0, 1)]
+        self._inputs = [sample_inputs(model, checker, seed) for seed in (0, 1)]
         is_torch = model.header.format == "torch"
         choice = candidate(ProviderChoice("torch", {"device": "cpu"}) if is_torch else "cpu")
         with session_of(choice, model, checker, model.batch or 1) as session:
@@ -46,7 +46,7 @@ def _difference(got: Mapping[str, Any], wanted: Mapping[str, Any]) -> float:
     return worst
 
 
-def _sample(model: Model, checker: InputChecker, seed: int) -> Inputs:
+def sample_inputs(model: Model, checker: InputChecker, seed: int) -> Inputs:
     random, inputs = np.random.default_rng(seed), dict(checker.example)
     for name, like in inputs.items():
         if name in checker.constants or (like.dtype.kind != "f" and like.dtype != np.uint8):

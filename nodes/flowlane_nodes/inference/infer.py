@@ -76,7 +76,7 @@ class Infer:
         if is_first:
             ctx.shared["provider"] = chosen
             facts = {**model.provenance(), **self._session.facts}
-            ctx.report_model(provider=chosen.name, **facts)
+            ctx.report_model(provider=chosen.name, batch=model.batch, **facts)
         return self
 
     def _cooperate(self) -> None:

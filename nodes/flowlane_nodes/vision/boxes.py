@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flowlane import box_iou
 from flowlane_nodes.layouts.base import Array
 
 _MOST_COMPARED = 1024  # at once, which keeps the table of overlaps small
@@ -31,9 +32,6 @@ def suppress(boxes: Array, class_id: Array, iou: float, most: int) -> Array:
 
 
 def _clashes(boxes: Array, class_id: Array, rows: Array, columns: Array, iou: float) -> Array:
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = boxes[rows].T[..., None], boxes[columns].T
-    width = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1), 0)
-    shared = width * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
-    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
-    clashes: Array = (shared > iou * union) & (class_id[rows, None] == class_id[columns])
+    is_same_class = class_id[rows, None] == class_id[columns]
+    clashes: Array = (box_iou(boxes[rows], boxes[columns]) > iou) & is_same_class
     return clashes

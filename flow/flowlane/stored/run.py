@@ -1,0 +1,161 @@
+"""`flowlane.read`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from flowlane.config.text import unknown
+from flowlane.errors import OutputError
+from flowlane.evidence.reports import Event, FrameReport
+from flowlane.evidence.summary import FORMAT_VERSION, Summary
+from flowlane.stored import lines, rows
+from flowlane.stored.files import ANY_LINE, all_lines, parts
+from flowlane.stored.recount import recount
+
+_FIRST_COLUMNS = {
+    "results": ("stream", "frame", "time"),
+    "evidence": ("stream", "frame", "outcome"),
+    "events": ("event", "at_ms", "level"),
+}
+
+
+def read(folder: str | os.PathLike[str]) -> "StoredRun":
+    """Open a run's folder, whether the run has ended, was killed or is still going."""
+    return StoredRun(Path(folder))
+
+
+class StoredRun:
+    """Each method streams through the files anew, so a run of any length takes little memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading():
+            self.provenance: dict[str, Any] = self._header()
+
+    def _header(self) -> dict[str, Any]:
+        if not self.path.is_dir():
+            raise ValueError(
+                "it is a file, not a folder" if self.path.exists() else "no such folder"
+            )
+        if not parts(self.path, "evidence"):
+            inner = sorted(path.parent for path in self.path.glob("*/evidence.jsonl"))
+            hint = f"; did you mean '{inner[-1]}'?" if inner else ""
+            raise ValueError(f"it has no evidence.jsonl{hint}")
+        for text, header in all_lines(self.path, "evidence", ANY_LINE):
+            try:
+                _check_version(header, "evidence.jsonl")
+                msgspec.json.decode(text, type=lines.RunLine)
+            except msgspec.DecodeError as error:
+                raise ValueError(f"evidence.jsonl does not begin with a header: {error}") from None
+            return {key: value for key, value in header.items() if key != "type"}
+        raise ValueError("evidence.jsonl is empty")
+
+    @property
+    def is_whole(self) -> bool:
+        """False if `keep_files` has had the oldest evidence or results deleted."""
+        with self._reading():
+            first = min(parts(self.path, "results"), default=1)
+        return self.provenance["part"] == 1 and first in (1, float("inf"))
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Of a run that has not ended, it is counted from the evidence, which is newer."""
+        with self._reading():
+            last = self._last_summary()
+            if last is not None and (last.state != "running" or self.provenance["part"] != 1):
+                return last
+            return recount(self.reports(), self.provenance, last)
+
+    def _last_summary(self) -> Summary | None:
+        try:
+            data = ANY_LINE.decode((self.path / "summary.json").read_bytes())
+            _check_version(data, "summary.json")
+            summary = msgspec.convert(data, Summary)
+        except FileNotFoundError:
+            return None
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise ValueError(f"summary.json is damaged: {error}") from None
+        if summary.stages.keys() != self.provenance["stages"].keys():
+            raise ValueError("summary.json and evidence.jsonl are of different runs")
+        return summary
+
+    def reports(self) -> Iterator[FrameReport | Event]:
+        """What the run's observers got, in that order, less the results."""
+        nodes = {*self.provenance["stages"], None}
+        with self._reading():
+            for text, line in all_lines(self.path, "evidence", lines.EVIDENCE):
+                if type(line) is lines.FrameLine:
+                    if not (nodes.issuperset(line.stages) and line.node in nodes):
+                        raise ValueError(
+                            f"the evidence of frame {line.frame} names an unknown node"
+                        )
+                    yield line
+                elif type(line) is lines.EventLine:
+                    yield line.with_fields(text)
+
+    def results(self) -> Iterator[dict[str, Any]]:
+        """The lines of results.jsonl."""
+        with self._reading():
+            if not parts(self.path, "results"):
+                raise ValueError("it has no results.jsonl")
+            for _, line in all_lines(self.path, "results", lines.RESULTS):
+                result = msgspec.structs.asdict(line)
+                if line.utc is None:
+                    del result["utc"]
+                yield result
+
+    def rows(self, output: str | None = None) -> Iterator[dict[str, Any]]:
+        """A flat row for each detection or other item, of one output or of them all."""
+        for result in self.results():
+            if output is not None and output not in result["outputs"]:
+                raise OutputError(unknown("output", output, result["outputs"]))
+            yield from rows.result_rows(result, output)
+
+    def evidence(self) -> Iterator[dict[str, Any]]:
+        """A flat row for each frame that was read."""
+        return (rows.frame_row(r) for r in self.reports() if isinstance(r, FrameReport))
+
+    def events(self) -> Iterator[dict[str, Any]]:
+        """A flat row for each event."""
+        return (rows.event_row(r) for r in self.reports() if isinstance(r, Event))
+
+    def to_csv(
+        self,
+        path: str | os.PathLike[str],
+        table: Literal["results", "evidence", "events"] = "results",
+        *,
+        output: str | None = None,
+    ) -> int:
+        """Write those rows so that a spreadsheet takes no text for a formula. Returns how many."""
+        tables = {"results": lambda: self.rows(output), "evidence": self.evidence}
+        tables["events"] = self.events
+        if table not in tables:
+            raise OutputError(unknown("table", table, tables))
+        return rows.write_csv(Path(path), tables[table], _FIRST_COLUMNS[table])
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason = str(error)
+            if isinstance(error, OSError):
+                reason = f"{Path(error.filename or '').name}: {error.strerror}"
+            raise OutputError(f"cannot read the run '{self.path}': {reason}") from None
+
+    def __repr__(self) -> str:
+        return f"StoredRun({str(self.path)!r})"
+
+
+def _check_version(data: dict[str, Any], file: str) -> None:
+    version = data.get("version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{file} is of format version {version!r}, and this Flowlane reads version"
+            f" {FORMAT_VERSION}; upgrade it"
+        )

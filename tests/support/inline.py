@@ -1,0 +1,23 @@
+"""The command in this process, for tests that call it many times."""
+
+import json
+
+from typer.testing import CliRunner
+
+from flowlane_cli.app import app
+
+
+def flowlane_command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def answer(*arguments, code=0):
+    done = flowlane_command(*arguments, "--json")
+    assert done.exit_code == code, done.output
+    return json.loads(done.stdout)
+
+
+def refusal(*arguments):
+    done = flowlane_command(*arguments)
+    assert done.exit_code == 2, done.output
+    return done.stderr
