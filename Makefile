@@ -10,7 +10,7 @@ demo: $(VENV)/.cpu
 	$(BIN)/flowlane run detect --set video=true
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -m "not gpu"
+	$(BIN)/pytest -m "not gpu" -n 4
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

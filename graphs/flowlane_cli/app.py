@@ -5,15 +5,25 @@ from typing import Annotated
 import typer
 
 import flowlane
+from flowlane_cli.bench import bench
+from flowlane_cli.capacity import capacity
 from flowlane_cli.check import check
+from flowlane_cli.compare import compare
 from flowlane_cli.compile import compile
 from flowlane_cli.doctor import doctor
+from flowlane_cli.export import export
+from flowlane_cli.inferedge.commands import app as inferedge
 from flowlane_cli.nodes import nodes
+from flowlane_cli.report import report
 from flowlane_cli.run import run
+from flowlane_cli.tune import tune
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (run, check, nodes, doctor, compile):
-    app.command()(command)
+    app.command(rich_help_panel="Running")(command)
+for measuring in (report, export, compare, bench, capacity, tune):
+    app.command(rich_help_panel="Measuring")(measuring)
+app.add_typer(inferedge, name="inferedge", rich_help_panel="Measuring")
 
 
 def _show_version(wanted: bool) -> None:

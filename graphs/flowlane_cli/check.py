@@ -1,15 +1,7 @@
 """`flowlane check`."""
 
-from flowlane_cli.common import (
-    GraphArgument,
-    JsonOption,
-    ModelOption,
-    SetOption,
-    load_graph,
-    print_json,
-    refusing_bad_input,
-    visible,
-)
+from flowlane_cli.arguments import GraphArgument, JsonOption, ModelOption, SetOption, load_graph
+from flowlane_cli.terminal import print_json, refusing_bad_input, visible
 
 
 def check(

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from flowlane import Run, Summary
-from flowlane_cli.common import print_trimmed, visible
+from flowlane_cli.terminal import print_trimmed, visible
 
 _REDRAW_EVERY = 0.25
 _PAUSE_PER_STREAM = 0.0005  # a summary of thousands of files is not free

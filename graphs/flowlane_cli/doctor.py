@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from flowlane_cli.common import Exit, JsonOption, console, print_json, refusing_bad_input, visible
+from flowlane_cli.arguments import JsonOption
+from flowlane_cli.terminal import Exit, console, print_json, refusing_bad_input, visible
 
 
 def doctor(

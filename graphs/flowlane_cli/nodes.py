@@ -9,7 +9,8 @@ from rich.text import Text
 
 import flowlane
 from flowlane.config import plugin_names, type_name
-from flowlane_cli.common import JsonOption, console, print_json, print_trimmed
+from flowlane_cli.arguments import JsonOption
+from flowlane_cli.terminal import console, print_json, print_trimmed
 
 _TRAITS = ("source", "per_stream", "batched", "observer")
 

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +14,6 @@ from typing import Annotated
 import typer
 
 from flowlane import (
-    Duration,
     FlowlaneError,
     Graph,
     GraphError,
@@ -24,19 +23,21 @@ from flowlane import (
     StreamError,
     Summary,
 )
-from flowlane.config import ConfigError, Text, convert, plugin_names
-from flowlane_cli.common import (
-    Exit,
+from flowlane.config import plugin_names
+from flowlane_cli.arguments import (
     GraphArgument,
     JsonOption,
     ModelOption,
     SetOption,
-    console,
+    ThreadsOption,
     load_graph,
-    print_error,
-    print_json,
-    refusing_bad_input,
+    seconds,
 )
+from flowlane_cli.closing import closing_after
+from flowlane_cli.inferedge.jetson import Jetson
+from flowlane_cli.inferedge.options import ClocksOption, PowerModeOption, TegrastatsOption
+from flowlane_cli.metrics import serving_metrics
+from flowlane_cli.terminal import Exit, console, print_error, print_json, refusing_bad_input
 from flowlane_graphs import SAMPLE_CLIP
 
 
@@ -59,6 +60,7 @@ def run(
         typer.Option(metavar="DIR", help="Carry on the run in this folder, from the same sources."),
     ] = None,
     realtime: Annotated[bool, typer.Option("--realtime", help="Play files as cameras.")] = False,
+    loop: Annotated[bool, typer.Option("--loop", help="Start files again at their end.")] = False,
     max_latency: Annotated[
         str | None,
         typer.Option(metavar="SECONDS", help="Drop live frames older than this, such as 200ms."),
@@ -66,38 +68,53 @@ def run(
     duration: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="Stop reading after this long.")
     ] = None,
-    threads: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="The thread budget; by default all cores."),
+    threads: ThreadsOption = None,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Serve Prometheus metrics.")
     ] = None,
+    metrics_host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to serve them on.")
+    ] = "127.0.0.1",
+    power_mode: PowerModeOption = None,
+    jetson_clocks: ClocksOption = None,
+    tegrastats: TegrastatsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a graph, and write its results, evidence and summary."""
     from flowlane_cli.display import log_warnings_to, print_summary
 
+    resources, jetson = ExitStack(), Jetson(power_mode, jetson_clocks, tegrastats)
     with refusing_bad_input():
-        seconds = _seconds("--duration", duration)
+        length = None if duration is None else seconds("--duration", duration)
         if resume and out and resume.resolve() != out.resolve():
             raise GraphError("--resume writes to the folder that it names; leave --out out")
         loaded = load_graph(graph, model, settings)
         streams = list(map(Stream, sources or ())) or _usual_streams(graph, loaded)
         if realtime:
             streams = [replace(stream, realtime=True) for stream in streams]
+        if loop:
+            streams = [replace(stream, loop=True) for stream in streams]
         if max_latency is not None:
-            limit = _seconds("--max-latency", max_latency)
+            limit = seconds("--max-latency", max_latency)
             streams = [replace(stream, max_latency=limit) for stream in streams]
         folder = resume or out or _new_folder()
         try:
             job = loaded.run(*streams, out=folder, resume=bool(resume), threads=threads)
+            if metrics_port is not None:
+                port = resources.enter_context(serving_metrics(job, metrics_host, metrics_port))
+                console(stderr=True).print(f"metrics at http://{metrics_host}:{port}/metrics")
         except FlowlaneError:
             _clear_away(folder, is_ours=not (resume or out), has_files=False)
             raise
 
     is_alone = len(streams) == 1 and not os.path.isdir(streams[0].source)
     log_warnings_to(console(stderr=True), of_failed_streams=not is_alone)
-    error, code = _follow(job, seconds)
+    with resources:
+        error, code = _follow(job, length)
     stats = job.stats()
     if stats.frames.read or not code:
+        with refusing_bad_input():
+            jetson.record_in(folder)
         if as_json:
             print_json({**stats.to_dict(), "out": str(folder)})
         else:
@@ -110,37 +127,26 @@ def run(
     _exit(code)
 
 
-def _follow(job: Run, seconds: float | None) -> tuple[FlowlaneError | None, int]:
+def _follow(job: Run, length: float | None) -> tuple[FlowlaneError | None, int]:
     from flowlane_cli.display import showing_progress
 
     signal.signal(signal.SIGTERM, lambda *_: job.close())
-    timer = threading.Timer(seconds or 0, job.close)
     has_opened = False
     try:
         with showing_progress(job, console(stderr=True)), job:
             has_opened = True
-            if seconds is not None:
-                timer.start()
-            job.wait()
+            with closing_after(length, job):
+                job.wait()
     except KeyboardInterrupt:
         return None, Exit.INTERRUPTED
     except FlowlaneError as error:
         is_bad_input = not has_opened or _nothing_opened(error, job.stats())
         return error, Exit.BAD_INPUT if is_bad_input else Exit.FAILED
-    finally:
-        timer.cancel()
     return None, 0
 
 
 def _nothing_opened(error: FlowlaneError, stats: Summary) -> bool:
     return isinstance(error, StreamError) and not stats.frames.read
-
-
-def _seconds(flag: str, duration: str | None) -> float | None:
-    try:
-        return None if duration is None else float(convert(Text(duration), Duration))
-    except ConfigError as error:
-        raise GraphError(f"{flag}: {error}") from None
 
 
 def _usual_streams(name: str, graph: Graph) -> list[Stream]:

@@ -1,33 +1,22 @@
-"""What the subcommands share: graph arguments, exit codes and how errors are shown."""
+"""What the subcommands print, and their exit codes."""
 
 import functools
 import json
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text as Styled
 
 import flowlane
-from flowlane import FlowlaneError, GraphError, NodeError, StreamError
-from flowlane.config import Text, redact
-
-GraphArgument = Annotated[
-    str, typer.Argument(metavar="GRAPH", help="A YAML file, or a bundled name such as detect.")
-]
-ModelOption = Annotated[
-    str | None, typer.Option("--model", metavar="M", help="Short for --set model=M.")
-]
-SetOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="PARAM=VALUE", help="Set a param. Lists take commas."),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON on stdout.")]
+from flowlane import FlowlaneError, NodeError, StreamError
+from flowlane.config import redact
 
 
 class Exit(IntEnum):
@@ -53,25 +42,26 @@ def print_trimmed(renderable: RenderableType, console: Console) -> None:
         console.print(line, soft_wrap=True)
 
 
-def load_graph(graph: str, model: str | None, settings: list[str] | None) -> flowlane.Graph:
-    given = [*([] if model is None else [f"model={model}"]), *(settings or [])]
-    return flowlane.load(graph, **pairs("--set", given))
+def print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for title in head:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*map(visible, row))
+    print_trimmed(table, console(stderr=False))
 
 
-def pairs(flag: str, settings: list[str] | None) -> dict[str, Text]:
-    found: dict[str, Text] = {}
-    for setting in settings or ():
-        name, equals, value = setting.partition("=")
-        if not equals:
-            raise GraphError(f"{flag} takes NAME=VALUE, not '{setting}'")
-        if name in found:
-            raise GraphError(f"'{name}' is set twice")
-        found[name] = Text(value)
-    return found
+def as_json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, default=str) + "\n"
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, default=str))
+    print(as_json_text(value), end="")
+
+
+def warn(text: str) -> None:
+    line = Styled.assemble(("warning: ", "yellow"), visible(redact(text)))
+    console(stderr=True).print(line, soft_wrap=True)
 
 
 def print_error(error: FlowlaneError) -> None:

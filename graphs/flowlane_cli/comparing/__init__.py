@@ -1,0 +1,1 @@
+"""How `flowlane compare` judges one set of runs against another."""

@@ -1,0 +1,91 @@
+"""How far two runs found the same things in the same frames."""
+
+import math
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from flowlane import OutputError, StoredRun, box_iou
+
+Found = list[dict[str, Any]]
+
+
+@dataclass
+class Tally:
+    matched: int = 0
+    missed: int = 0
+    extra: int = 0
+
+    @property
+    def share(self) -> float | None:
+        total = self.matched + self.missed + self.extra
+        return self.matched / total if total else None
+
+
+def agreement(first: StoredRun, second: StoredRun, names: Mapping[str, str], iou: float) -> Tally:
+    """Over the frames that the first did: what it found in one that the second lost is missed."""
+    tally, streams = Tally(), second.summary.streams
+    # Streams interleave differently in each run, and a long one does not fit in memory.
+    with closing(sqlite3.connect("")) as index:
+        index.execute("CREATE TABLE lines (stream, frame, outputs, PRIMARY KEY (stream, frame))")
+        rows = (
+            (line["stream"], line["frame"], msgspec.json.encode(line["outputs"]))
+            for line in second.results()
+        )
+        index.executemany("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)", rows)
+        ends = {}
+        if first.summary.state == second.summary.state == "stopped":  # they never get equally far
+            last = index.execute("SELECT stream, max(frame) FROM lines GROUP BY stream")
+            ends = {n: f for n, f in last if n in streams and streams[n].state == "stopped"}
+        for line in first.results():
+            key = names.get(line["stream"]), line["frame"]
+            if line["frame"] > ends.get(key[0], math.inf):
+                continue
+            row = index.execute("SELECT outputs FROM lines WHERE stream=? AND frame=?", key)
+            theirs = msgspec.json.decode((row.fetchone() or [b"{}"])[0])
+            try:
+                for output, ours in line["outputs"].items():
+                    _count(_found(ours), _found(theirs.get(output)), iou, tally)
+            except (ValueError, TypeError, KeyError):
+                raise OutputError(
+                    f"frame {line['frame']} of '{line['stream']}' has malformed detections"
+                    f" in '{first.path}' or '{second.path}'"
+                ) from None
+    return tally
+
+
+def _found(value: Any) -> Found:
+    """Detections, or the best of a frame's classes. Other outputs are not compared."""
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return []
+    return [] if "label" not in value[0] else value if "box" in value[0] else value[:1]
+
+
+def _count(ours: Found, theirs: Found, iou: float, tally: Tally) -> None:
+    if ours == theirs:
+        matched = len(ours)
+    elif ours and theirs and "box" in ours[0] and "box" in theirs[0]:
+        matched = _matches(ours, theirs, iou)
+    else:
+        matched = sum(a["label"] == b["label"] for a, b in zip(ours, theirs, strict=False))
+    tally.matched += matched
+    tally.missed += len(ours) - matched
+    tally.extra += len(theirs) - matched
+
+
+def _matches(ours: Found, theirs: Found, least: float) -> int:
+    """One to one, the closest pairs first."""
+    boxes = [[row["box"] for row in rows] for rows in (ours, theirs)]
+    labels = [np.array([str(row["label"]) for row in rows]) for rows in (ours, theirs)]
+    overlap = np.where(labels[0][:, None] == labels[1], box_iou(*boxes), -1)
+    matched = 0
+    while overlap.max() >= least:
+        row, column = np.unravel_index(overlap.argmax(), overlap.shape)
+        overlap[row], overlap[:, column] = -1, -1
+        matched += 1
+    return matched

@@ -1,0 +1,111 @@
+"""Each figure against its threshold, and against the noise of repeated runs."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from flowlane import OutputError, StoredRun
+from flowlane_cli.comparing.agreement import agreement
+from flowlane_cli.comparing.sides import pair_streams
+
+Verdict = Literal["pass", "inconclusive", "regression", "skipped"]
+
+# Student's t, one-sided at 95%, for 1, 2, … degrees of freedom.
+_T = (6.31, 2.92, 2.35, 2.13, 2.02, 1.94, 1.89, 1.86, 1.83, 1.81, 1.8, 1.78, 1.77, 1.76, 1.75)
+_UNFELT_MS = 1.0
+_SMALLEST = 1e-6
+
+
+class Check(NamedTuple):
+    name: str
+    verdict: Verdict
+    baseline: float | None = None
+    candidate: float | None = None
+    limit: float | None = None
+    noise: float | None = None  # as a share; None without repeated runs
+    detail: str = ""
+
+
+def ending(old: Sequence[StoredRun], new: Sequence[StoredRun]) -> Iterator[Check]:
+    for run in old:
+        if not run.summary.frames.done:
+            raise OutputError(f"'{run.path}' has no frame that is done, so it is no baseline")
+    for run in new if not any(map(_trouble, old)) else ():
+        if trouble := _trouble(run):
+            yield Check("ending", "regression", detail=f"'{run.path}' {trouble}")
+
+
+def _trouble(run: StoredRun) -> str | None:
+    stats = run.summary
+    if stats.state == "running":
+        return "was killed, or is still running"
+    if stats.state == "failed":
+        return f"failed: {stats.error}"
+    return None if stats.frames.done else "has no frame that is done"
+
+
+def throughput(old: Sequence[StoredRun], new: Sequence[StoredRun], limit: float) -> Check:
+    sides = [[run.summary.fps for run in side] for side in (old, new)]
+    allowed = -math.log(1 - limit) if limit < 1 else math.inf
+    return _judged("fps", *sides, sign=-1, allowed=allowed)._replace(limit=limit)
+
+
+def latency(old: Sequence[StoredRun], new: Sequence[StoredRun], limit: float) -> Iterator[Check]:
+    for name in ("p50", "p99"):
+        sides = [[getattr(run.summary.latency_ms, name) for run in side] for side in (old, new)]
+        if None in sides[1]:
+            yield Check(f"{name}_ms", "skipped", detail="no frame was done")
+            continue
+        rise = max(limit, _UNFELT_MS / max(statistics.fmean(sides[0]), _SMALLEST))
+        yield _judged(f"{name}_ms", *sides, sign=1, allowed=math.log1p(rise))._replace(limit=limit)
+
+
+def _judged(
+    name: str, old: Sequence[float], new: Sequence[float], *, sign: int, allowed: float
+) -> Check:
+    """On logarithms, since noise and slowdowns both multiply."""
+    logs = [[math.log(max(value, _SMALLEST)) for value in side] for side in (old, new)]
+    before, after = map(statistics.fmean, logs)
+    worse, noise = sign * (after - before), None
+    if (freedom := len(old) + len(new) - 2) and sorted(old) != sorted(new):
+        squares = sum(len(side) * statistics.pvariance(side) for side in logs)
+        error = math.sqrt(squares / freedom * (1 / len(old) + 1 / len(new)))
+        noise = _T[min(freedom, len(_T)) - 1] * error
+    verdict = _verdict(worse, allowed, noise or 0)
+    share = None if noise is None else math.expm1(noise)
+    return Check(name, verdict, math.exp(before), math.exp(after), noise=share)
+
+
+def _verdict(worse: float, allowed: float, noise: float) -> Verdict:
+    if abs(worse) <= noise and worse + noise > allowed:
+        return "inconclusive"
+    return "regression" if worse > allowed else "pass"
+
+
+def detections(
+    old: Sequence[StoredRun], new: Sequence[StoredRun], least: float, iou: float
+) -> Check:
+    """Each candidate against a baseline in turn. The noise is what the baselines differ by."""
+    streams = old[0].summary.streams.values()
+    if any(s.live and not (s.fingerprint or "").startswith("file") for s in streams):
+        return Check("agreement", "skipped", detail="a camera never shows the same frames twice")
+    if partial := next((run for run in (*old, *new) if not run.is_whole), None):
+        detail = f"the oldest files of '{partial.path}' were deleted"
+        return Check("agreement", "inconclusive", detail=detail)
+
+    def shares(pairs: Sequence[tuple[StoredRun, StoredRun]]) -> tuple[list[float], str]:
+        tallies = [agreement(a, b, pair_streams(a, b), iou) for a, b in pairs]
+        totals = {k: sum(getattr(t, k) for t in tallies) for k in ("matched", "missed", "extra")}
+        counts = ", ".join(f"{count} {what}" for what, count in totals.items())
+        return [tally.share for tally in tallies if tally.share is not None], counts
+
+    found, detail = shares([(old[index % len(old)], run) for index, run in enumerate(new)])
+    if not found:
+        return Check("agreement", "skipped", detail="neither side has detections or classes")
+    own = shares(list(zip(old, [*old[1:], old[0]], strict=True)))[0] if len(old) > 1 else []
+    share, noise = statistics.fmean(found), 1 - min(own) if own else None
+    verdict: Verdict = "pass"
+    if share < least:
+        verdict = "inconclusive" if 1 - share <= (noise or 0) else "regression"
+    return Check("agreement", verdict, None, share, least, noise, detail)

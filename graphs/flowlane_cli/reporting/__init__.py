@@ -1,0 +1,1 @@
+"""What `flowlane report` finds in a run, and the page and trace that show it."""

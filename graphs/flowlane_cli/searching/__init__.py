@@ -1,0 +1,1 @@
+"""The trial runs behind `flowlane capacity` and `flowlane tune`."""
