@@ -1,7 +1,10 @@
 """Interleaved rounds, so that a noisy machine weighs on every contender alike."""
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
 
 
@@ -35,3 +38,12 @@ def report(figures: Mapping[str, list[float]], unit: str, over: str, under: str)
         print(f"{name:<28}{spread(values)} {unit}")
     ratios = [a / b for a, b in zip(figures[over], figures[under], strict=True)]
     print(f"{'ratio':<28}{spread(ratios, 2)}")
+
+
+def peak_megabytes(*command: object) -> float:
+    """The largest resident size of one `flowlane` command."""
+    line = [sys.executable, "-m", "flowlane_cli", *map(str, command)]
+    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -1,14 +1,11 @@
 """Peak resident memory of `flowlane run detect`, on a video and on ten of it end to end."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import av
 
-from benchmarks.common import arguments, interleave, report
+from benchmarks.common import arguments, interleave, peak_megabytes, report
 
 REPEATS = 10
 
@@ -27,14 +24,9 @@ def repeat(video: str, path: Path) -> None:
                     target.mux(packet)
 
 
-def peak_megabytes(model: str, video: str) -> float:
+def of_a_run(model: str, video: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "flowlane_cli", "run", "detect", video, "--model", model]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen([*command, "--out", f"{folder}/run"], **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        return peak_megabytes("run", "detect", video, "--model", model, "--out", folder)
 
 
 if __name__ == "__main__":
@@ -42,7 +34,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         repeat(given.video, long := Path(scratch, "long.mp4"))
         contenders = {
-            "once": lambda: peak_megabytes(given.model, given.video),
-            "ten times as long": lambda: peak_megabytes(given.model, str(long)),
+            "once": lambda: of_a_run(given.model, given.video),
+            "ten times as long": lambda: of_a_run(given.model, str(long)),
         }
         report(interleave(contenders, given.rounds), "MB", over="ten times as long", under="once")
