@@ -28,6 +28,7 @@ from flowlane.memory.tensor import Tensor
 from flowlane.stored.run import StoredRun, read
 from flowlane.values.boxes import box_iou
 from flowlane.values.frame import Frame
+from flowlane.values.mask import Mask
 from flowlane.values.predictions import Classes, Detections
 from flowlane.values.result import Result
 from flowlane.values.transform import Transform
@@ -49,6 +50,7 @@ __all__ = [
     "Graph",
     "GraphError",
     "Location",
+    "Mask",
     "Memory",
     "ModelError",
     "NodeError",

@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from threading import Lock
 from typing import Any, Generic, TypeVar
@@ -34,6 +34,12 @@ class Channel(Generic[T]):
     def put(self, item: T) -> None:
         self._items.append(item)
         if self._waiters:
+            self._wake_one()
+
+    def put_all(self, items: Sequence[T]) -> None:
+        """Together, so that a getter who gathers a batch finds them all."""
+        self._items.extend(items)
+        for _ in range(min(len(items), len(self._waiters))):
             self._wake_one()
 
     def close(self) -> None:

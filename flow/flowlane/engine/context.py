@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import DTypeLike
 
+from flowlane.engine.packet import UNTIMED_RATE
 from flowlane.errors import OutputError
 from flowlane.evidence.summary import Summary
 from flowlane.memory.pool import Memory
@@ -63,6 +64,17 @@ class Context:
     def time(self) -> float | None:
         """Seconds since the stream's first frame, or None if its items have no times."""
         return self._own_packet().time
+
+    @property
+    def seconds(self) -> float:
+        """As `time`, but items without times count as 30 a second."""
+        packet = self._own_packet()
+        return packet.frame / UNTIMED_RATE if packet.time is None else packet.time
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The frame's width and height, or None if the stream's items are not pictures."""
+        return self._own_packet().size
 
     @property
     def threads(self) -> int:

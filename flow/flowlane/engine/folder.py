@@ -72,7 +72,12 @@ class Folder:
             raise OutputError(f"'{name}' must be a plain file name; it goes in the run's folder")
         if stream is None:
             return self.path / name
-        readable = re.sub(r"[^\w-]+", "_", PurePath(stream).stem)[-40:]
-        if readable != stream or stream != stream.lower():  # some disks ignore case
-            readable += "-" + hashlib.sha256(stream.encode()).hexdigest()[:8]
-        return (self.path / name).with_stem(f"{PurePath(name).stem}.{readable}")
+        return (self.path / name).with_stem(f"{PurePath(name).stem}.{safe_name(stream)}")
+
+
+def safe_name(stream: str) -> str:
+    """For a file: it cannot leave its folder, and no two streams get the same."""
+    readable = re.sub(r"[^\w-]+", "_", PurePath(stream).stem)[-40:]
+    if readable != stream or stream != stream.lower():  # some disks ignore case
+        readable += "-" + hashlib.sha256(stream.encode()).hexdigest()[:8]
+    return readable

@@ -48,6 +48,7 @@ class Gate:
             if name in timings:
                 seconds = timings[name].work_ms / 1000
                 work[name] = seconds + (1 - _NEWEST_WEIGHT) * (work.get(name, seconds) - seconds)
+            work.setdefault(name, 0.0)  # one that every frame skips must not hold them up
             before = [reached[n] for n in stage.step.spec.inputs if n in reached] or [(0.0, 0.0)]
             upstream[name], spacing[name] = map(max, zip(*before, strict=True))
             own = work.get(name, 0.0)
@@ -99,6 +100,10 @@ class Gate:
         self, stage: Stage, calls: list[tuple[float, int] | None], pending: int, now: float
     ) -> float:
         work, size = self._work.get(stage.name, math.inf), stage.step.batch.size
+        if stage.step.each:  # its work is a frame's, and all lanes share a frame's items
+            ahead = pending - any(calls) / 2
+            starts_in = ahead * work / len(calls) if ahead > 0 else 0.0
+            return starts_in - self._upstream.get(stage.name, 0.0) - _EARLY
         queued = max(0, pending - sum(call[1] for call in calls if call))
         # A call that is overdue is taken to need as long again.
         free_in = sorted(abs(work - (now - call[0])) if call else 0.0 for call in calls)

@@ -123,7 +123,7 @@ class ThreadLane(Lane):
                 self._instance(None)
             self._mark_open()
             self._cpu_read, self._unread_calls = thread_time(), 0
-            is_plain = not (self._info.batched or self._info.per_stream or self._info.observer)
+            is_plain = type(self.stage) is Stage and not self._info.batched
             with suppress(Closed):
                 while is_plain:
                     self._work_on_one(self._channel.get())

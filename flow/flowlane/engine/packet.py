@@ -8,6 +8,8 @@ from flowlane.evidence.reports import Outcome, StageTiming
 if TYPE_CHECKING:
     from flowlane.engine.feed import Feed
 
+UNTIMED_RATE = 30
+
 
 class Verdict(NamedTuple):
     """Why a frame is not done. It holds text, since an exception would keep buffers alive."""

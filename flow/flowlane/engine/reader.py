@@ -15,14 +15,13 @@ from flowlane.engine.context import Context
 from flowlane.engine.feed import Feed
 from flowlane.engine.host import ThreadWorker, Worker
 from flowlane.engine.instance import Instance, call_with
-from flowlane.engine.packet import Packet
+from flowlane.engine.packet import UNTIMED_RATE, Packet
 from flowlane.engine.state import State
 from flowlane.errors import StreamError, describe
 from flowlane.evidence.ledger import milliseconds
 from flowlane.evidence.reports import StageTiming
 from flowlane.values.frame import Frame
 
-_UNTIMED_RATE = 30
 _MOST_UNOBSERVED = 10_000  # reports; past this an observer is stuck, and memory must not grow
 
 
@@ -76,7 +75,7 @@ class Reader:
         if (last := self._account.last_time) is not None:
             steps = self.feed.read - self._read_before - 1
             step = (last - self._time_offset) / steps if steps else 0
-            self._time_offset = last + (step or 1 / _UNTIMED_RATE)
+            self._time_offset = last + (step or 1 / UNTIMED_RATE)
 
     def _open(self, stack: ExitStack) -> Iterator[Any]:
         stage = self._state.source
@@ -147,7 +146,7 @@ class Reader:
     def _post(self, item: Any, packet: Packet, waited: float) -> None:
         feed, now = self.feed, packet.arrived
         if feed.is_paced and packet.time is None:
-            packet.time = round((packet.frame - self._first_frame) / _UNTIMED_RATE, 6)
+            packet.time = round((packet.frame - self._first_frame) / UNTIMED_RATE, 6)
             packet.time += self._time_offset
         if self._zero is None:
             self._zero = now - (self._time_offset if packet.time is None else packet.time)

@@ -14,7 +14,7 @@ from flowlane.errors import OutputError
 from flowlane.evidence.ledger import Ledger
 from flowlane.evidence.summary import FORMAT_VERSION
 from flowlane.graph.sources import Source
-from flowlane.stored.files import ANY_LINE, all_lines, parts, whole_lines
+from flowlane.stored.files import ANY_LINE, all_lines, parts, replacing, whole_lines
 from flowlane.stored.lines import FrameLine
 
 _MODEL_FACTS = ("sha256", "weights_sha256", "card_sha256")
@@ -108,17 +108,12 @@ class EarlierRun:
 
     def _prune(self, path: Path) -> None:
         """Atomic, and harmless to repeat, since a resumed run may be killed too."""
-        draft = path.with_name(f".{path.name}.tmp")
-        try:
-            with draft.open("wb") as file, path.open("rb") as old:
-                for text, line in whole_lines(old, ANY_LINE):
-                    if line.get("type") != "end" and line.get("stream") not in self._redone:
-                        file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as draft, draft.open("wb") as file, path.open("rb") as old:
+            for text, line in whole_lines(old, ANY_LINE):
+                if line.get("type") != "end" and line.get("stream") not in self._redone:
+                    file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
 
     def _lines(self, stem: str) -> Iterator[dict[str, Any]]:
         return (line for _, line in all_lines(self._folder, stem, ANY_LINE))

@@ -4,7 +4,7 @@ import copy
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -21,7 +21,6 @@ from flowlane.memory.tensor import Tensor, read_only
 if TYPE_CHECKING:
     from flowlane.engine.feed import Feed
     from flowlane.engine.state import State
-    from flowlane.graph.plan import Plan
     from flowlane.graph.step import Step
 
 Message = tuple[FrameReport | Event, "Feed | None"]
@@ -42,6 +41,10 @@ def _snapshot(value: Any, depth: int = 8) -> Any:
     return copied
 
 
+def shielded(value: Any) -> Any:
+    return read_only(value) if type(value) in _ARRAYS else value
+
+
 class Outlet:
     """Passes a node's value to its consumers. A frame with nothing to pass travels as None."""
 
@@ -57,8 +60,7 @@ class Outlet:
         if not self.consumers:
             packet.feed.end_branch(packet)
             return
-        if type(value) in _ARRAYS:
-            value = read_only(value)
+        value = shielded(value)
         for stage, slot in self.consumers:
             stage.offer(packet, slot, value, now)
 
@@ -123,8 +125,11 @@ class Stage:
         kind = memory.name if memory else Heap.name
         with self._lock:
             if kind not in self._pools:
-                self._pools[kind] = Pool(memory, self.state.pool_capacity)
+                self._pools[kind] = Pool(memory, self.pool_capacity)
             return self._pools[kind]
+
+    def pool_capacity(self) -> int:
+        return 2 * self.state.in_flight() * self.state.most_open_streams
 
     def pools(self) -> dict[str, Pool]:
         """By the node's name, with the kind of memory added for any after its first."""
@@ -158,27 +163,32 @@ class Stage:
     def still_wanted(self, job: Job) -> bool:
         """False, after passing it on, for a frame that was decided while it queued."""
         packet = job[0]
-        # Checking the age at every stage would throw away work, and might deliver nothing at all.
-        is_overdue = packet.deadline is not None and time.perf_counter() > packet.deadline
-        if is_overdue and self is self.state.gate.costliest:
-            packet.feed.decide(packet, Verdict("dropped", self.name, "max_latency"))
+        self._drop_if_overdue(packet)
         if packet.verdict is None:
             return True
         self.outlet.send(packet, None, job[2])
         return False
+
+    def _drop_if_overdue(self, packet: Packet) -> None:
+        # Checking the age at every stage would throw away work, and might deliver nothing at all.
+        is_overdue = packet.deadline is not None and time.perf_counter() > packet.deadline
+        if is_overdue and self is self.state.gate.costliest:
+            packet.feed.decide(packet, Verdict("dropped", self.name, "max_latency"))
 
     def finish(self, job: Job, value: Any, timing: StageTiming, now: float) -> None:
         job[0].timings[self.name] = timing
         self.outlet.send(job[0], value, now)
 
     def fail(self, job: Job, error: BaseException, timing: StageTiming) -> None:
-        packet = job[0]
-        packet.timings[self.name] = timing
+        job[0].timings[self.name] = timing
+        self._blame(job[0], error)
+        self.outlet.send(job[0], None, time.perf_counter())
+
+    def _blame(self, packet: Packet, error: BaseException) -> None:
         packet.feed.decide(packet, Verdict("failed", self.name, describe(error)))
         if not self.step.continues or isinstance(error, DeviceError):  # a GPU does not recover
             self.state.status.fail(self.node_error(error, packet.feed, packet.frame))
             packet.feed.stop_after(packet)
-        self.outlet.send(packet, None, time.perf_counter())
 
     def node_error(
         self, error: BaseException, feed: "Feed | None" = None, frame: int | None = None
@@ -286,19 +296,3 @@ class ObserverStage(Stage):
         elif isinstance(message[0], FrameReport):  # an event about an event might never end
             self.state.ledger.event("observer_failed", "warning", {"reason": describe(error)})
         self._pass_on()
-
-
-def build_stages(
-    plan: "Plan", state: "State", source: Stage | None
-) -> tuple[Sequence[Stage], Outlet]:
-    """The graph's stages wired together, and the outlet that a stream's items enter by."""
-    entry = source.outlet if source else Outlet()
-    outlets = {source.name: entry} if source else {}
-    stages = []
-    for step in plan.steps:
-        stage = (OrderedStage if step.info.per_stream else Stage)(step, state)
-        for slot, outlet in enumerate([outlets[name] for name in step.spec.inputs] or [entry]):
-            outlet.consumers.append((stage, slot))
-        outlets[step.name] = stage.outlet
-        stages.append(stage)
-    return stages, entry

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from flowlane.engine.channel import Channel
+from flowlane.engine.each import EachStage
 from flowlane.engine.folder import Folder
 from flowlane.engine.gate import Gate
 from flowlane.engine.gil import GilProbe
 from flowlane.engine.host import Host, Worker
 from flowlane.engine.results import Results
-from flowlane.engine.stage import Message, ObserverStage, SourceStage, Stage, build_stages
+from flowlane.engine.stage import Message, ObserverStage, OrderedStage, Outlet, SourceStage, Stage
 from flowlane.errors import DeviceError, FlowlaneError, describe
 from flowlane.evidence.ledger import Ledger
 from flowlane.evidence.machine import describe_machine, library_versions
@@ -95,7 +96,7 @@ class State:
             self.observers.insert(0, observer)
             self.publish = observer.observe
         self.source = SourceStage(plan.source, self) if plan.source else None
-        self.stages, self.entry = build_stages(plan, self, self.source)
+        self.stages, self.entry = _wired(plan, self, self.source)
         self.gate = Gate(self.stages)
         self.gil = GilProbe(self.stages)
         self._timed: list[Stage] = [*filter(None, [self.source]), *self.stages]
@@ -106,9 +107,6 @@ class State:
     def in_flight(self) -> int:
         """A stream's credits: enough to fill every lane, with a frame waiting and one read."""
         return self._in_flight or 2 + sum(stage.frames_at_once() for stage in self.stages)
-
-    def pool_capacity(self) -> int:
-        return 2 * self.in_flight() * self.most_open_streams
 
     def summary(self) -> Summary:
         pools = {name: pool.summary() for s in self._timed for name, pool in s.pools().items()}
@@ -159,3 +157,18 @@ class State:
                     pool.close()
                 except DeviceError as error:  # a device that has failed refuses to free, too
                     self.status.fail(FlowlaneError(f"cannot free memory: {describe(error)}"))
+
+
+def _wired(plan: Plan, state: State, source: Stage | None) -> tuple[Sequence[Stage], Outlet]:
+    """The graph's stages wired together, and the outlet that a stream's items enter by."""
+    entry = source.outlet if source else Outlet()
+    outlets = {source.name: entry} if source else {}
+    stages = []
+    for step in plan.steps:
+        kind = EachStage if step.each else OrderedStage if step.info.per_stream else Stage
+        stage = kind(step, state)
+        for slot, outlet in enumerate([outlets[name] for name in step.spec.inputs] or [entry]):
+            outlet.consumers.append((stage, slot))
+        outlets[step.name] = stage.outlet
+        stages.append(stage)
+    return stages, entry

@@ -150,6 +150,9 @@ class Ledger:
             self._stages[name].add(timing)
         if report.node is not None:
             self._stages[report.node].lose(report.outcome, ran=report.node in report.stages)
+        elif len(report.stages) < len(self._stages) and report.outcome == "done":
+            for name in self._stages.keys() - report.stages.keys():
+                self._stages[name].skipped += 1
 
     def event(
         self,

@@ -19,6 +19,7 @@ class StageTiming(Struct, frozen=True, gc=False, omit_defaults=True):
     cpu_ms: float | None = None  # None for an async node, which shares its thread
     lane: int = 0
     batch: int = 1
+    items: int | None = None  # under `each`, where the times are this frame's share of the calls
 
 
 class FrameReport(Struct, frozen=True):

@@ -50,6 +50,7 @@ class StreamSummary(Struct, frozen=True):
 
 class StageSummary(Struct, frozen=True):
     frames: FrameCounts
+    skipped: int
     fps: float
     latency_ms: Distribution
     wait_ms: Distribution
@@ -89,6 +90,13 @@ class Summary(Struct, frozen=True):
     gil: float
     providers: Mapping[str, str]
     pools: Mapping[str, PoolSummary]
+
+    def __repr__(self) -> str:
+        frames, p99 = self.frames, self.latency_ms.p99
+        counts = f"{frames.done} done, {frames.dropped} dropped, {frames.failed} failed"
+        latency = "" if p99 is None else f", p99 {p99:.1f} ms"
+        pace = f"{self.fps:.1f} fps{latency}, bottleneck={self.bottleneck!r}"
+        return f"Summary({self.state}: {counts}, {pace})"
 
     def to_dict(self) -> dict[str, Any]:
         """The content of summary.json."""

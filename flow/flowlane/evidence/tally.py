@@ -71,7 +71,7 @@ class StageTally:
     def __init__(self) -> None:
         self._unfolded: list[StageTiming] = []
         self._lost: Counter[str] = Counter()
-        self._done = 0
+        self._done = self._items = self.skipped = 0
         self._wait, self._work, self._latency = Histogram(), Histogram(), Histogram()
         self._calls = self._busy_ms = 0.0
         self._cpu_ms: float | None = None
@@ -92,11 +92,14 @@ class StageTally:
         wait = np.array([timing.wait_ms for timing in timings])
         work = np.array([timing.work_ms for timing in timings])
         cpu = np.array([timing.cpu_ms for timing in timings], np.float64)  # None becomes NaN
-        share = 1 / np.array([timing.batch for timing in timings])
+        batch = np.array([timing.batch for timing in timings])
+        items = np.array([timing.items or 0 for timing in timings])
+        share = np.where(items, 1, 1 / batch)
         self._wait.add(wait)
         self._work.add(work)
         self._latency.add(wait + work)
-        self._calls += float(share.sum())
+        self._items += int(np.maximum(items, 1).sum())
+        self._calls += float((np.maximum(items, 1) / batch).sum())
         self._busy_ms += float((work * share).sum())
         if not np.isnan(cpu).all():
             self._cpu_ms = (self._cpu_ms or 0) + float(np.nansum(cpu * share))
@@ -112,13 +115,14 @@ class StageTally:
         ran, dropped, failed = self._work.count, self._lost["dropped"], self._lost["failed"]
         return StageSummary(
             frames=FrameCounts(self._done + dropped + failed, self._done, dropped, failed),
+            skipped=self.skipped,
             fps=rate(self._done, seconds),
             latency_ms=self._latency.distribution(),
             wait_ms=self._wait.distribution(),
             work_ms=self._work.distribution(),
             cpu_ms=None if self._cpu_ms is None else round(self._cpu_ms / ran, 4),
             lanes=lanes,
-            mean_batch=round(ran / self._calls, 2) if ran else None,
+            mean_batch=round(self._items / self._calls, 2) if ran else None,
             busy=min(1.0, round(self._busy_ms / 1000 / seconds / lanes, 5)) if seconds else 0.0,
             queued=gauges.queued,
             gil=gauges.gil,

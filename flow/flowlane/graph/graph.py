@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from flowlane.config.conversion import Duration, convert
-from flowlane.config.text import plain
+from flowlane.config.text import plain, unknown
 from flowlane.engine.folder import Folder
 from flowlane.engine.run import Run
 from flowlane.engine.supervisor import Supervisor
 from flowlane.errors import GraphError
 from flowlane.graph.disclosure import without_secrets
-from flowlane.graph.plan import Plan, make_plan
+from flowlane.graph.embedding import embedded
+from flowlane.graph.plan import MAX_NODES, Plan, make_plan
 from flowlane.graph.sources import check_streams
 from flowlane.graph.spec import NodeSpec, Place, fill
 from flowlane.graph.step import check_node
@@ -57,24 +58,69 @@ class Graph:
     def add(
         self,
         name: str,
-        use: str | Callable[..., Any],
+        use: "str | Callable[..., Any] | Graph",
         *inputs: str,
         options: Mapping[str, Any] | None = None,
         lanes: int | str | None = None,
         batch: int | str | Mapping[str, Any] | None = None,
+        each: bool | str | None = None,
         on_error: Literal["fail", "continue"] | None = None,
         enabled: bool | str | None = None,
     ) -> str:
         """Add a node and return its name. With no inputs it takes the stream's items."""
         if not (isinstance(name, str) and name and all(isinstance(i, str) for i in inputs)):
             raise GraphError("add() takes a name, then the node, then the names of its inputs")
-        if name in self._nodes:
-            raise GraphError(f"the graph already has a node named '{name}'")
         wiring = {"lanes": lanes, "batch": batch, "on_error": on_error, "enabled": enabled}
-        given = {key: value for key, value in wiring.items() if value is not None}
-        place = Place(f"node '{name}'")
-        self._nodes[name] = NodeSpec(name, use, inputs, dict(options or {}), given, place)
+        given = _given(**wiring, each=each)
+        spec = NodeSpec(name, "", inputs, dict(options or {}), given, Place(f"node '{name}'"))
+        if isinstance(use, Graph):
+            self._embed(spec, use)
+        else:
+            self._put(replace(spec, use=use))
         return name
+
+    def configure(
+        self,
+        name: str,
+        *,
+        options: Mapping[str, Any] | None = None,
+        lanes: int | str | None = None,
+        batch: int | str | Mapping[str, Any] | None = None,
+        on_error: Literal["fail", "continue"] | None = None,
+        enabled: bool | str | None = None,
+    ) -> None:
+        """Change a node that is already there, such as one of a loaded or an embedded graph."""
+        if name not in self._nodes:
+            raise GraphError(unknown("node", name, self._nodes))
+        spec = self._nodes[name]
+        wiring = _given(lanes=lanes, batch=batch, on_error=on_error, enabled=enabled)
+        self._nodes[name] = replace(
+            spec, options={**spec.options, **(options or {})}, wiring={**spec.wiring, **wiring}
+        )
+
+    def _put(self, spec: NodeSpec) -> None:
+        if spec.name in self._nodes:
+            hint = "; give the embedded graph an input" if self._has_two_sources(spec) else ""
+            problem = f"the graph already has a node named '{spec.name}'{hint}"
+            raise GraphError(spec.place.message(problem))
+        if len(self._nodes) >= MAX_NODES:
+            raise GraphError(spec.place.message(f"more than the limit of {MAX_NODES} nodes"))
+        if spec.use == "record":  # a run has one: the graph's own, or else the first embedded
+            others = [other for other in self._nodes.values() if other.use == "record"]
+            if others and spec.place.is_embedded:
+                return
+            for other in (other for other in others if other.place.is_embedded):
+                del self._nodes[other.name]
+        self._nodes[spec.name] = spec
+
+    def _has_two_sources(self, spec: NodeSpec) -> bool:
+        return any(s.place.is_embedded and not s.inputs for s in (spec, self._nodes[spec.name]))
+
+    def _embed(self, entry: NodeSpec, inner: "Graph") -> None:
+        with entry.place.blamed():
+            specs = list(embedded(entry, inner._nodes, inner._params, inner._output_names()))
+        for spec in specs:
+            self._put(spec)
 
     def check(self) -> None:
         """Raise what `run` would for a wrong graph or model, without opening any node."""
@@ -126,8 +172,7 @@ class Graph:
             "nodes": {name: spec.to_dict() for name, spec in self._nodes.items()},
             "outputs": self._output_names(),
         }
-        given = {key: value for key, value in data.items() if value is not None}
-        return without_secrets(given, self._secret_params)
+        return without_secrets(_given(**data), self._secret_params)
 
     def __repr__(self) -> str:
         return f"Graph({', '.join(self._nodes)})"
@@ -146,9 +191,12 @@ class Graph:
     def _limits(self, **given: Any) -> _Limits:
         with self._place("").blamed():
             own = fill({"in_flight": self.in_flight, "threads": self.threads}, self._params, set())
-            given = {key: value for key, value in given.items() if value is not None}
-            limits: _Limits = convert({**own, **given}, _Limits)
+            limits: _Limits = convert({**own, **_given(**given)}, _Limits)
         return limits
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _recorded(plan: Plan) -> Plan:

@@ -17,38 +17,48 @@ from flowlane.graph.stream import SETTINGS, Stream
 
 _GRAPH_KEYS = ("version", "params", "streams", "nodes", "outputs", "in_flight", "threads")
 _STREAM_KEYS = ("source", "params", *SETTINGS)
+_MOST_NESTED = 16
 
 
 def load(graph: str | os.PathLike[str], /, **params: Any) -> Graph:
     """Read and check a graph file or a bundled graph, with `params` over its own."""
-    file = _find(os.fspath(graph))
+    loaded = _read(_find(os.fspath(graph)), params, ())
+    loaded.check()
+    return loaded
+
+
+def _read(file: Path, params: Mapping[str, Any], within: tuple[Path, ...]) -> Graph:
     with Place(file=file).blamed():
         document = _section(read_yaml(file), "a graph file")
         _check_version(document)
         refuse_unknown("key", document, _GRAPH_KEYS)
         defaults = _section(document.get("params"), "'params'", document.lines.get("params"))
-        refuse_unknown("param", params, defaults)
         nodes = _section(document.get("nodes"), "'nodes'", document.lines.get("nodes"))
         if not nodes:
             raise ConfigError("the graph has no 'nodes'", document.lines.get("nodes"))
         streams = _section(document.get("streams"), "'streams'", document.lines.get("streams"))
 
     limits: dict[str, Any] = {key: document.get(key) for key in ("in_flight", "threads")}
-    loaded = Graph(params={**defaults, **params}, **limits)
+    loaded = Graph(params=defaults, **limits)
     loaded._places[""] = Place(file=file)
     loaded._places["outputs"] = Place("outputs", file, document.lines.get("outputs"))
     with loaded._places["outputs"].blamed():
         loaded.outputs = convert(document.get("outputs"), list[str] | None)
-    for name, entry in nodes.items():
-        loaded._nodes[name] = _node(name, entry, Place(f"node '{name}'", file, nodes.lines[name]))
-    for name, entry in streams.items():
+    # Changes to embedded nodes come last, wherever they were written.
+    for name in sorted(nodes, key=lambda name: _is_a_change(name, nodes[name])):
+        place = Place(f"node '{name}'", file, nodes.lines[name])
+        with place.blamed():
+            _add_node(loaded, name, nodes[name], place, (*within, file.resolve()))
+    with Place(file=file).blamed():
+        refuse_unknown("param", params, loaded._params)
+    loaded._params |= params
+    for name, entry in () if within else streams.items():
         place = Place(f"stream '{name}'", file, streams.lines[name])
         loaded._places[place.what] = place
         with place.blamed():
             for key in ("user", "password") if isinstance(entry, Mapping) else ():
                 fill(entry.get(key), loaded._params, loaded._secret_params)
             loaded.streams.append(_stream(name, fill(entry, loaded._params, set())))
-    loaded.check()
     return loaded
 
 
@@ -79,16 +89,49 @@ def _check_version(document: Section) -> None:
         )
 
 
-def _node(name: str, entry: Any, place: Place) -> NodeSpec:
-    with place.blamed():
-        entry = _section(entry, "a node, such as {use: decode},")
-        refuse_unknown("key", entry, ("use", "input", "with", *Wiring.__struct_fields__))
-        if not isinstance(entry.get("use"), Text):
-            raise ConfigError("'use' must name a node, such as 'decode' or 'my_nodes:count'")
-        options = _section(entry.get("with"), "'with'", entry.lines.get("with"))
-        inputs = convert(entry.get("input"), tuple[str, ...] | None) or ()
+def _is_a_change(name: str, entry: Any) -> bool:
+    return "/" in name and isinstance(entry, Section) and not entry.keys() & {"use", "graph"}
+
+
+def _add_node(graph: Graph, name: str, entry: Any, place: Place, within: tuple[Path, ...]) -> None:
+    entry = _section(entry, "a node, such as {use: decode},")
+    options = _section(entry.get("with"), "'with'", entry.lines.get("with"))
     wiring = {key: entry[key] for key in Wiring.__struct_fields__ if key in entry}
-    return NodeSpec(name, entry["use"].text, inputs, options, wiring, place, entry.lines)
+    if _is_a_change(name, entry):
+        refuse_unknown("key", entry, {"with", *Wiring.__struct_fields__} - {"each"})
+        if name not in graph._nodes:
+            raise ConfigError(unknown("embedded node", name, graph._nodes))
+        graph.configure(name, options=options, **wiring)
+        return
+    own = ("graph", "inherit_params") if "graph" in entry and "use" not in entry else ("use",)
+    refuse_unknown("key", entry, (*own, "input", "with", *Wiring.__struct_fields__))
+    if not isinstance(entry.get(own[0]), Text):
+        examples = {
+            "use": "node, such as 'decode' or 'my_nodes:count'",
+            "graph": "graph or its file",
+        }
+        raise ConfigError(f"'{own[0]}' must name a {examples[own[0]]}")
+    inputs = convert(entry.get("input"), tuple[str, ...] | None) or ()
+    text = entry[own[0]]
+    spec = NodeSpec(name, text.text, inputs, options, wiring, place, entry.lines, text.folder)
+    if "use" in entry:
+        graph._put(spec)
+        return
+    inner = _inner_graph(convert(text, Location), within)
+    if convert(entry.get("inherit_params", False), bool):
+        graph._params = inner._params | graph._params
+        options.update({key: f"${key}" for key in inner._params if key not in options})
+    graph._embed(spec, inner)
+
+
+def _inner_graph(location: str, within: tuple[Path, ...]) -> Graph:
+    try:
+        file = _find(location)
+        if file.resolve() in within or len(within) > _MOST_NESTED:
+            raise ConfigError(f"'{file}' embeds itself, or is nested over {_MOST_NESTED} deep")
+        return _read(file, {}, within)
+    except GraphError as error:
+        raise ConfigError(str(error)) from None
 
 
 def _stream(name: str, entry: Any) -> Stream:

@@ -1,9 +1,9 @@
 """Checking a whole graph, which gives the plan that a run follows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
-from types import NoneType
+from types import GenericAlias, NoneType
 from typing import Any
 
 from flowlane.config.text import ConfigError, refuse_unknown, unknown
@@ -57,10 +57,8 @@ def make_plan(
     outputs: Sequence[str] | None,
     outputs_place: Place,
 ) -> Plan:
-    if len(specs) > MAX_NODES:
-        raise GraphError(outputs_place.message(f"more than the limit of {MAX_NODES} nodes"))
     order = _in_order(specs)
-    steps = {name: step for name in order if (step := check_node(specs[name], params))}
+    steps = _enabled_steps([specs[name] for name in order], params)
     sources = [step for step in steps.values() if step.info.source]
     if len(sources) > 1:
         problem = f"a graph has at most one source, and '{sources[0].name}' is one already"
@@ -87,6 +85,19 @@ def make_plan(
     return Plan(source, middle, observers, [name for name in outputs if name in steps], params)
 
 
+def _enabled_steps(specs: Sequence[NodeSpec], params: Mapping[str, Any]) -> dict[str, Step]:
+    """The consumers of a node that is not enabled get its first input."""
+    steps: dict[str, Step] = {}
+    bypasses: dict[str, str] = {}
+    for spec in specs:
+        inputs = tuple(bypasses.get(name, name) for name in spec.inputs)
+        if step := check_node(replace(spec, inputs=inputs), params):
+            steps[spec.name] = step
+        elif inputs:
+            bypasses[spec.name] = inputs[0]
+    return steps
+
+
 def _gives_values(step: Step) -> bool:
     return not step.info.observer and step.info.output is not NoneType
 
@@ -111,6 +122,12 @@ def _check_edge(name: str, steps: Mapping[str, Step], consumer: Step, index: int
         raise ConfigError(f"its input '{name}' is not enabled")
     if not _gives_values(steps[name]):
         raise ConfigError(f"its input '{name}' returns nothing")
-    given, wanted = steps[name].info.output, consumer.info.input_type(index)
-    if not may_fit(given, wanted):
-        raise ConfigError(f"it takes {type_name(wanted)}, but '{name}' gives {type_name(given)}")
+    given, wanted = steps[name].output, consumer.info.input_type(index)
+    fits_each = may_fit(given, GenericAlias(list, wanted))
+    if consumer.each and len(consumer.spec.inputs) < 2 and not may_fit(given, list):
+        raise ConfigError(f"'each' needs a list, but '{name}' gives {type_name(given)}")
+    if not (may_fit(given, wanted) or (consumer.each and fits_each)):
+        hint = "; add `each: true` to call it for each item" if fits_each else ""
+        raise ConfigError(
+            f"it takes {type_name(wanted)}, but '{name}' gives {type_name(given)}{hint}"
+        )

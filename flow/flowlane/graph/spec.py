@@ -22,8 +22,10 @@ class Place:
     what: str = ""
     file: Path | None = None
     line: int | None = None
+    is_embedded: bool = False  # then the lines of its parts are of other files
 
     def message(self, problem: str, line: int | None = None) -> str:
+        line = None if self.is_embedded else line
         where = ":".join(str(part) for part in (self.file, line or self.line) if part)
         if self.file is not None and _quotes_a_password(problem, self.file, line or self.line):
             problem = "put the password in single quotes, and write a leading $ as $$"
@@ -54,9 +56,11 @@ class NodeSpec:
     use: str | Callable[..., Any]
     inputs: tuple[str, ...]
     options: Mapping[str, Any]
-    wiring: Mapping[str, Any]  # lanes, batch, on_error, enabled
+    wiring: Mapping[str, Any]  # see Wiring
     place: Place
     lines: Mapping[str, int] = field(default_factory=dict)
+    folder: Path | None = None  # where its `module:name` is looked for first
+    conditions: tuple[Any, ...] = ()  # the `enabled` of each node that embeds it
 
     def to_dict(self) -> dict[str, Any]:
         data: dict[str, Any] = {"use": self.use if isinstance(self.use, str) else _name(self.use)}
@@ -64,6 +68,8 @@ class NodeSpec:
             data["input"] = self.inputs[0] if len(self.inputs) == 1 else list(self.inputs)
         if self.options:
             data["with"] = plain(dict(self.options))
+        if self.conditions:
+            data["embedded_if"] = plain(list(self.conditions))
         return data | {key: plain(value) for key, value in self.wiring.items()}
 
 
@@ -72,35 +78,57 @@ def _name(target: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` with every leaf changed. Mappings keep their lines."""
+    if type(value) in (dict, Section):
+        section = Section()
+        section.update({key: _mapped(item, change) for key, item in value.items()})
+        section.lines = getattr(value, "lines", {})
+        return section
+    return [_mapped(item, change) for item in value] if type(value) is list else change(value)
+
+
+def _reference(leaf: Any) -> re.Match[str] | None:
+    text = leaf.text if isinstance(leaf, Text) else leaf
+    return REFERENCE.fullmatch(text) if isinstance(text, str) else None
+
+
 def fill(value: Any, params: Mapping[str, Any], used: set[str]) -> Any:
     """`value` with each `$name` replaced by that param, which is then added to `used`."""
-    if type(value) in (dict, Section):
-        filled = Section()
-        filled.update({key: fill(item, params, used) for key, item in value.items()})
-        filled.lines = getattr(value, "lines", {})
-        return filled
-    if type(value) is list:
-        return [fill(item, params, used) for item in value]
-    text = value.text if isinstance(value, Text) else value
-    if not isinstance(text, str) or not (match := REFERENCE.fullmatch(text)):
-        return value
-    if len(match[1]) > 1:  # `$$name` is the text `$name`
-        return text[1:]
-    if match[2] not in params:
-        raise ConfigError(unknown("param", match[2], params), getattr(value, "line", None))
-    used.add(match[2])
-    return params[match[2]]
+
+    def filled(leaf: Any) -> Any:
+        if not (match := _reference(leaf)):
+            return leaf
+        if len(match[1]) > 1:  # `$$name` is the text `$name`
+            return match[0][1:]
+        if match[2] not in params:
+            raise ConfigError(unknown("param", match[2], params), getattr(leaf, "line", None))
+        used.add(match[2])
+        return params[match[2]]
+
+    return _mapped(value, filled)
+
+
+def substitute(value: Any, params: Mapping[str, Any]) -> Any:
+    """As `fill`, for a value that is yet to be filled: each `$$name` stays."""
+
+    def filled(leaf: Any) -> Any:
+        return fill(leaf, params, set()) if (m := _reference(leaf)) and m[1] == "$" else leaf
+
+    return _mapped(value, filled)
+
+
+def escaped(value: Any) -> Any:
+    """What `fill` turns back into `value`."""
+    return _mapped(value, lambda leaf: f"${match[0]}" if (match := _reference(leaf)) else leaf)
 
 
 def fill_environment(value: Any) -> Any:
     """`value`, as `fill` gave it, with each `${env:NAME}` replaced."""
-    if isinstance(value, Section):
-        filled = Section()
-        filled.update({key: fill_environment(item) for key, item in value.items()})
-        filled.lines = value.lines
-        return filled
-    if type(value) is list:
-        return [fill_environment(item) for item in value]
-    if isinstance(value, Text) and ENVIRONMENT.search(value.text):
-        return replace(value, text=from_environment(value.text), quoted=False)
-    return from_environment(value) if type(value) is str else value
+
+    def filled(leaf: Any) -> Any:
+        if isinstance(leaf, Text) and ENVIRONMENT.search(leaf.text):
+            return replace(leaf, text=from_environment(leaf.text), quoted=False)
+        return from_environment(leaf) if type(leaf) is str else leaf
+
+    return _mapped(value, filled)

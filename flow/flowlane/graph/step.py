@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import GenericAlias, NoneType
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -16,6 +17,8 @@ from flowlane.graph.spec import NodeSpec, fill, fill_environment
 
 _OBSERVER_BATCH = 256
 
+Enabled = bool | list[bool | str | None]  # a list: if any of it is set
+
 
 class Batch(Struct, frozen=True):
     size: Annotated[int, Meta(ge=1, le=4096)]
@@ -25,8 +28,9 @@ class Batch(Struct, frozen=True):
 class Wiring(Struct, frozen=True):
     lanes: Annotated[int, Meta(ge=1, le=1024)] | None = None
     batch: Annotated[int, Meta(ge=1, le=4096)] | Batch | None = None
+    each: bool = False
     on_error: Literal["fail", "continue"] = "fail"
-    enabled: bool | list[bool | str | None] = True  # a list: if any of it is set
+    enabled: Enabled = True
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Step:
     options: Mapping[str, Any]
     lanes: int | None  # None leaves it to the node
     batch: Batch
+    each: bool
     continues: bool
     option_params: frozenset[str]
     wiring_params: frozenset[str]
@@ -46,8 +51,18 @@ class Step:
     def name(self) -> str:
         return self.spec.name
 
+    @property
+    def output(self) -> Any:
+        gives = self.info.output
+        return GenericAlias(list, gives) if self.each and gives is not NoneType else gives
+
     def options_with(self, params: Mapping[str, Any]) -> Mapping[str, Any]:
         return _checked_options(self.spec, self.info, params, set())
+
+
+def node_of(spec: NodeSpec) -> NodeInfo:
+    is_named = isinstance(spec.use, str)
+    return inspect_node(find_plugin("node", str(spec.use), spec.folder) if is_named else spec.use)
 
 
 def check_node(spec: NodeSpec, params: Mapping[str, Any]) -> Step | None:
@@ -56,12 +71,11 @@ def check_node(spec: NodeSpec, params: Mapping[str, Any]) -> Step | None:
     wiring_params: set[str] = set()
     with spec.place.blamed():
         wiring: Wiring = convert(fill(dict(spec.wiring), params, wiring_params), Wiring)
-    if not (any(wiring.enabled) if isinstance(wiring.enabled, list) else wiring.enabled):
+        outer = convert(fill(list(spec.conditions), params, wiring_params), list[Enabled])
+    if not all(any(flag) if isinstance(flag, list) else flag for flag in (wiring.enabled, *outer)):
         return None
     with spec.place.blamed(spec.lines.get("use")):
-        folder = spec.place.file.absolute().parent if spec.place.file else None
-        use = find_plugin("node", spec.use, folder) if isinstance(spec.use, str) else spec.use
-        info = inspect_node(use)
+        info = node_of(spec)
     with spec.place.blamed():
         _check_wiring(spec, info, wiring)
     size = _OBSERVER_BATCH if info.observer and info.batched else 1
@@ -71,6 +85,7 @@ def check_node(spec: NodeSpec, params: Mapping[str, Any]) -> Step | None:
         _checked_options(spec, info, params, option_params),
         wiring.lanes,
         wiring.batch if isinstance(wiring.batch, Batch) else Batch(wiring.batch or size),
+        wiring.each,
         wiring.on_error == "continue",
         frozenset(option_params),
         frozenset(wiring_params),
@@ -85,6 +100,8 @@ def _check_wiring(spec: NodeSpec, info: NodeInfo, wiring: Wiring) -> None:
         raise refuse("batch", "'batch' needs a node marked @flowlane.node(batched=True)")
     if info.call_context and info.call_context.per_frame and not info.batched:
         raise refuse("use", "only a batched node can take list[Context]")
+    if wiring.each and (info.source or info.observer or info.per_stream):
+        raise refuse("each", "'each' is not for a source, an observer or a per-stream node")
     if info.source or info.observer:
         kind = "a source" if info.source else "an observer"
         if spec.inputs:

@@ -41,6 +41,7 @@ class _Timing(StageTiming, frozen=True, gc=False):
     cpu_ms: Milliseconds | None = None
     lane: int = 0
     batch: Count = 1
+    items: Count | None = None
 
 
 class FrameLine(FrameReport, frozen=True, tag="frame"):

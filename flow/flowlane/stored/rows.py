@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,8 +10,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from flowlane.errors import OutputError
 from flowlane.evidence.reports import Event, FrameReport
+from flowlane.stored.files import replacing
 
 Row = dict[str, Any]
 
@@ -66,20 +65,12 @@ def write_csv(path: Path, rows: Callable[[], Iterable[Row]], first_columns: Iter
         count += 1
         if not columns.keys() >= row.keys():
             columns |= dict.fromkeys(row)
-    draft = path.with_name(f".{path.name}.tmp")
-    try:
-        try:
-            # With a BOM, without which Excel takes UTF-8 for the machine's own code page.
-            with draft.open("w", newline="", encoding="utf-8-sig") as file:
-                writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-                writer.writerow(map(_cell, columns))
-                for _, row in zip(range(count), rows(), strict=False):  # the run may go on
-                    writer.writerow([_cell(row.get(column)) for column in columns])
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise OutputError(f"cannot write '{path}': {error.strerror}") from None
+    # With a BOM, without which Excel takes UTF-8 for the machine's own code page.
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(map(_cell, columns))
+        for _, row in zip(range(count), rows(), strict=False):  # the run may go on
+            writer.writerow([_cell(row.get(column)) for column in columns])
     return count
 
 

@@ -13,7 +13,7 @@ from flowlane.config.text import unknown
 from flowlane.errors import OutputError
 from flowlane.evidence.reports import Event, FrameReport
 from flowlane.evidence.summary import FORMAT_VERSION, Summary
-from flowlane.stored import lines, rows
+from flowlane.stored import datasets, lines, rows
 from flowlane.stored.files import ANY_LINE, all_lines, parts
 from flowlane.stored.recount import recount
 
@@ -136,7 +136,31 @@ class StoredRun:
         tables["events"] = self.events
         if table not in tables:
             raise OutputError(unknown("table", table, tables))
-        return rows.write_csv(Path(path), tables[table], _FIRST_COLUMNS[table])
+        with self._writing(path):
+            return rows.write_csv(Path(path), tables[table], _FIRST_COLUMNS[table])
+
+    def to_coco(self, path: str | os.PathLike[str], *, output: str | None = None) -> int:
+        """Write the detections as a COCO file, with an image for each frame. Returns how many."""
+        with self._writing(path):
+            name = datasets.detection_output(self.results, output)
+            return datasets.write_coco(Path(path), self.results, name)
+
+    def to_mot(self, folder: str | os.PathLike[str], *, output: str | None = None) -> int:
+        """Write the detections as a MOTChallenge file for each stream. Returns how many."""
+        with self._writing(folder):
+            name = datasets.detection_output(self.results, output)
+            return datasets.write_mot(Path(folder), self.results, name)
+
+    @contextmanager
+    def _writing(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OutputError(f"cannot write '{path}': {error.strerror}") from None
+        except ValueError as error:
+            raise OutputError(f"cannot export the run '{self.path}': {error}") from None
+        except (KeyError, TypeError):
+            raise OutputError(f"the run '{self.path}' has malformed detections") from None
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -24,6 +24,11 @@ class Frame:
         self._rgb.flags.writeable = False
         self.height, self.width = array.shape[:2]
 
+    @staticmethod
+    def of(picture: "Frame | ArrayLike") -> "Frame":
+        """For a node that takes a frame or an RGB array."""
+        return picture if isinstance(picture, Frame) else Frame(picture)
+
     def rgb(self) -> NDArray[np.uint8]:
         """The pixels as a read-only array of [height, width, 3]."""
         return self._rgb

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flowlane.memory.tensor import read_only
+from flowlane.values import supervision
+from flowlane.values.mask import mask_column
 
-_DECIMALS = {"box": 2, "score": 4}
+_DECIMALS = {"box": 2, "corners": 2, "keypoints": 2, "score": 4}
 
 
 class _Table:
@@ -66,14 +68,22 @@ class _Table:
 
     def to_json(self) -> list[dict[str, Any]]:
         columns = dict(vars(self))
-        for name in _DECIMALS.keys() & columns.keys():
-            columns[name] = columns[name].astype(np.float64).round(_DECIMALS[name])
+        for name, column in vars(self).items():
+            decimals = _DECIMALS.get(name.rpartition("_")[2])
+            if column.dtype == np.float32:  # whose shortest text is long once it is a double
+                columns[name] = column.astype(np.float64).round(decimals or 7)
+            elif name == "mask":
+                columns[name] = np.array([mask.to_json() for mask in column], object)
         return _rows(columns)
 
     def __repr__(self) -> str:
         shown = [f"{n} {s:.2f}" for n, s in zip(self.label[:5], self.score[:5], strict=True)]
+        if "track_id" in vars(self):
+            shown = [f"#{n} {text}" for n, text in zip(vars(self)["track_id"], shown, strict=False)]
         more = [f"and {len(self) - 5} more"] if len(self) > 5 else []
-        return f"{type(self).__name__}({', '.join(shown + more)})"
+        usual = ("box", "score", "class_id", "label", "track_id")
+        others = ", ".join(name for name in vars(self) if name not in usual)
+        return f"{type(self).__name__}({', '.join(shown + more)}{others and f'; with {others}'})"
 
 
 def _rows(columns: Mapping[str, NDArray[Any]]) -> list[dict[str, Any]]:
@@ -88,6 +98,7 @@ class Detections(_Table):
     track_id: NDArray[np.int64] | None = None
     mask: NDArray[Any] | None = None
     keypoints: NDArray[Any] | None = None
+    corners: NDArray[Any] | None = None
 
     def __init__(
         self,
@@ -100,7 +111,16 @@ class Detections(_Table):
         boxes = np.asarray(box, np.float32)
         if boxes.size and boxes.shape[1:] != (4,):
             raise ValueError(f"box must have the shape [rows, 4]; got {list(boxes.shape)}")
+        if columns.get("mask") is not None:
+            columns["mask"] = mask_column(columns["mask"])
         super().__init__(score, class_id, label, box=boxes.reshape(-1, 4), **columns)
+
+    @classmethod
+    def from_supervision(cls, detections: Any) -> Self:
+        return cls(**supervision.columns_of(detections))
+
+    def to_supervision(self) -> Any:
+        return supervision.made_of(self.columns)
 
 
 class Classes(_Table):

@@ -4,11 +4,17 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from flowlane.config.plugins import find_plugin
 from flowlane.config.text import unknown
+from flowlane.errors import FlowlaneError
+from flowlane.values.encoding import result_line
 from flowlane.values.frame import Frame
+
+_LONGEST_REPR = 200
 
 
 class Result:
@@ -52,5 +58,28 @@ class Result:
             self._item = self._item.rgb().copy()
         return self._item if isinstance(self._item, np.ndarray) else None
 
+    def to_line(self) -> bytes:
+        """Its line of results.jsonl, without the line's end."""
+        return result_line(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """That line as plain data."""
+        return msgspec.json.decode(self.to_line(), type=dict[str, Any])
+
+    def plot(self) -> Any:
+        """The frame with the outputs drawn on it, as a Pillow image, which a notebook shows."""
+        if self.image is None:
+            raise FlowlaneError("the result has no image to draw on; run with keep_frames=True")
+        return find_plugin("node", "annotate").plot(self.image, self.outputs.values())
+
     def __repr__(self) -> str:
-        return f"Result({self.stream!r}, frame={self.frame}, time={self.time}, {self.outputs})"
+        time = "" if self.time is None else f", time={self.time:.3f}"
+        outputs = "".join(f", {name}={_brief(value)}" for name, value in self.outputs.items())
+        return f"Result({self.stream!r}, frame={self.frame}{time}{outputs})"
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)}"
+    text = repr(value)
+    return text if len(text) <= _LONGEST_REPR else f"{text[:_LONGEST_REPR]}…"

@@ -15,6 +15,12 @@ class Transform:
     scale: tuple[float, float]
     offset: tuple[float, float]
 
+    def points_to_frame(self, points: ArrayLike) -> NDArray[np.float32]:
+        """Points whose last axis begins with x and y. They are not clipped."""
+        moved = np.array(points, np.float32)
+        moved[..., :2] = (moved[..., :2] - self.offset) / self.scale
+        return moved
+
     def to_frame(self, boxes: ArrayLike) -> NDArray[np.float32]:
         """Rows of x1, y1, x2, y2 in the input's pixels, as the frame's, clipped to the frame."""
         moved = (np.asarray(boxes).reshape(-1, 4) - self.offset * 2) / (self.scale * 2)
