@@ -18,25 +18,41 @@ class Table(StrEnum):
     events = "events"
 
 
+class Format(StrEnum):
+    csv = "csv"
+    coco = "coco"
+    mot = "mot"
+
+
 def export(
     folder: RunArgument,
-    table: Annotated[Table, typer.Option(help="Which rows.")] = Table.results,
+    format: Annotated[Format, typer.Option(help="mot writes a folder of files.")] = Format.csv,
+    table: Annotated[Table, typer.Option(help="Which rows, for CSV.")] = Table.results,
     output: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this output of the results.")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default TABLE.csv in the run's folder.")
+        Path | None, typer.Option(metavar="FILE", help="By default, in the run's folder.")
     ] = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a run's results, evidence or events as CSV."""
-    path = out or folder / f"{table}.csv"
+    """Write a run's results, evidence or events as CSV, or its detections for COCO or MOT."""
+    usual = {Format.csv: f"{table}.csv", Format.coco: "coco.json", Format.mot: "mot"}
+    path = out or folder / usual[format]
     with refusing_bad_input():
         run = flowlane.read(folder)
-        refuse_to_replace(path, overwrite)
-        rows = run.to_csv(path, table.value, output=output)
+        if format is Format.mot:
+            for file in path.glob("*.txt"):
+                refuse_to_replace(file, overwrite)
+            rows = run.to_mot(path, output=output)
+        else:
+            refuse_to_replace(path, overwrite)
+            if format is Format.coco:
+                rows = run.to_coco(path, output=output)
+            else:
+                rows = run.to_csv(path, table.value, output=output)
     if as_json:
-        print_json({"files": [path], "rows": rows})
+        print_json({"path": path, "rows": rows})
     else:
         print(visible(f"wrote {rows} rows to {path}"))

@@ -6,8 +6,24 @@ _HERE = Path(__file__).parent
 
 DETECT = _HERE / "detect.yaml"
 CLASSIFY = _HERE / "classify.yaml"
+TRACK = _HERE / "track.yaml"
+COUNT = _HERE / "count.yaml"
+CASCADE = _HERE / "cascade.yaml"
+TILED = _HERE / "tiled.yaml"
+BLUR = _HERE / "blur.yaml"
 DETR_RESNET_50 = _HERE / "models/detr-resnet-50.yaml"
 RESNET18 = _HERE / "models/resnet18.yaml"
 SAMPLE_CLIP = _HERE / "sample/street.mp4"
 
-__all__ = ["CLASSIFY", "DETECT", "DETR_RESNET_50", "RESNET18", "SAMPLE_CLIP"]
+__all__ = [
+    "BLUR",
+    "CASCADE",
+    "CLASSIFY",
+    "COUNT",
+    "DETECT",
+    "DETR_RESNET_50",
+    "RESNET18",
+    "SAMPLE_CLIP",
+    "TILED",
+    "TRACK",
+]

@@ -8,6 +8,7 @@ params:
   providers: null
   device: null      # which GPU
   hardware: false   # true decodes on it
+  motion: false     # true skips the model while nothing moves
   every: 1
   fps: null
   start: 0
@@ -27,7 +28,8 @@ nodes:
     with: {every: $every, fps: $fps, start: $start, end: $end, strict: $strict,
            timeout: $timeout, transport: $transport, verify: $verify,
            hardware: $hardware, device: $device}
-  tensor: {use: preprocess, input: frames, with: {model: $model}}
+  moving: {use: motion, input: frames, enabled: $motion}
+  tensor: {use: preprocess, input: moving, with: {model: $model}}
   raw: {use: infer, input: tensor, with: {model: $model, providers: $providers, device: $device}}
   detections:
     use: postprocess

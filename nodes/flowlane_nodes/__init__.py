@@ -1,5 +1,8 @@
 """The built-in nodes, which graphs use by name; models without a graph; and providers' parts."""
 
+from flowlane_nodes.analytics.line_count import LineCounts
+from flowlane_nodes.analytics.zone import Occupancy
+from flowlane_nodes.cascade.parts import Crop
 from flowlane_nodes.gpu.cupy_node import cupy_node
 from flowlane_nodes.inference.compiling import Artifact, compile_model
 from flowlane_nodes.inference.diagnosis import Diagnosis, diagnose
@@ -13,11 +16,14 @@ from flowlane_nodes.providers.ort_plugins import OrtPlugin
 __all__ = [
     "Artifact",
     "Compiled",
+    "Crop",
     "Diagnosis",
     "Host",
     "Inputs",
+    "LineCounts",
     "Model",
     "NotReady",
+    "Occupancy",
     "OpenModel",
     "OrtPlugin",
     "Profile",

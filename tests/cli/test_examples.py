@@ -2,6 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+import flowlane
+from tests.support import clips, models
 from tests.support.runs import command, lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,3 +33,30 @@ def test_the_graph_with_its_own_node(desk):
     assert command("run", graph, "clip.mp4", "--model", "model.onnx", "--out", "o").returncode == 0
     assert [line["outputs"]["busiest"] for line in lines(desk / "o/results.jsonl")] == [1] * 12
     assert lines(desk / "o/evidence.jsonl", "event")[0]["event"] == "new_peak"
+
+
+def test_following(desk):
+    assert printed("follow_people.py", "clip.mp4", "model.onnx") == [
+        "person 1: from 0.00 to 0.37 s"
+    ]
+
+
+def outputs(name, **params):
+    graph = flowlane.load(EXAMPLES / name, model="model.onnx", **params)
+    return list(graph.run("clip.mp4", out=name))[-1].outputs
+
+
+def test_the_graphs_of_the_guides(desk):
+    assert outputs("doorway.yaml")["queue"].inside[0]["seconds"] == pytest.approx(11 / 30, abs=1e-3)
+    classifier = models.mean_colour("colour.onnx")
+    assert outputs("second_look.yaml", classifier=classifier)["detections"].kind_id[0] >= 0
+    assert len(outputs("small_objects.yaml", size=64)["detections"]) >= 3
+    assert len(outputs("hide_people.yaml")["people"]) == 1
+    assert len(clips.shown(desk / "hide_people.yaml/blurred.mp4", 128, 64)) == 12
+
+
+@pytest.mark.parametrize("name", ["track", "count", "tiled", "blur"])
+def test_the_bundled_graphs_take_the_params_of_detect(desk, name):
+    graph = flowlane.load(name, model="model.onnx", every=4, video=True, max_file_size="10kB")
+    assert [len(result["detections"]) for result in graph.run("clip.mp4", out="o")] == [1] * 3
+    assert len(list(desk.glob("o/*.mp4"))) == 1

@@ -60,7 +60,7 @@ def test_suppression_agrees_with_opencv(seed, tmp_path):
     centre, size = dice.uniform(16, 48, (count, 2)), dice.uniform(4, 20, (count, 2))
     scores = dice.random((count, 3))
     table = np.hstack([centre, size, scores]).T[None].astype("f4")
-    model = models.constant(tmp_path / "m.onnx", {"output0": table})
+    model = models.constant(tmp_path / "m.onnx", {"output0": table}, metadata={"task": "detect"})
     found = detect(model, np.zeros((64, 64, 3), np.uint8), score=0.5, iou=0.3)
     best = table[0, 4:].max(axis=0)
     boxes = np.hstack([centre - size / 2, size])
@@ -81,7 +81,9 @@ def test_classes_filter_by_label_or_number(tmp_path):
 
 def test_an_unrecognised_model_shows_the_card_to_write(tmp_path):
     model = models.constant(tmp_path / "m.onnx", {"out": np.zeros((1, 300, 6), "f4")})
-    with pytest.raises(ModelError, match=r"(?s)float32\[1, 300, 6\].*yolox.*source: 'm.onnx'"):
+    with pytest.raises(
+        ModelError, match=r"(?s)float32\[1, 300, 6\].*source: 'm.onnx'.*rtdetr.*end2end"
+    ):
         detect(model)
 
 

@@ -98,7 +98,8 @@ class Digest:
             np.array([report.outcome == "done" for report in reports]),
         )
         for name, sizes in self.batches.items():
-            sizes.update(report.stages[name].batch for report in reports if name in report.stages)
+            for timing in (report.stages[name] for report in reports if name in report.stages):
+                sizes[timing.batch] += timing.items or 1
         for r in reports:
             if r.outcome != "done":
                 _count(self.losses, (r.stream, r.outcome, r.node or "", r.reason or ""))

@@ -104,9 +104,9 @@ def _stages(stats: Summary) -> Markup:
             [("wait", s.wait_ms.mean or 0), ("work", s.work_ms.mean or 0)], longest
         )
         times = s.wait_ms.mean, s.work_ms.mean, s.work_ms.p99, s.cpu_ms
-        rows.append([name, bar, *times, s.lanes, round(100 * s.busy)])
+        rows.append([name, bar, *times, s.lanes, round(100 * s.busy), s.skipped])
     head = ["node", "mean", "wait ms", "work ms", "work p99", "CPU ms a frame", "lanes", "busy %"]
-    return table(head, rows)
+    return table([*head, "skipped"], rows)
 
 
 def _streams(stats: Summary) -> Markup:

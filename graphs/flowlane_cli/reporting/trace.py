@@ -34,10 +34,14 @@ class _Tracks:
         self._batches: dict[tuple[str, int, float], None] = {}
         self._readers: dict[str, int] = {}  # a stream's thread is a lane of the source
         self._free_after: list[float] = []
+        self._spans = 0
 
     def frame(self, report: FrameReport) -> Iterator[Entry]:
         about = {"stream": report.stream, "frame": report.frame}
         for node, timing in report.stages.items():
+            if timing.items is not None:
+                yield from self._items(node, timing, about)
+                continue
             if timing.batch > 1 and not self._is_new((node, timing.lane, timing.start_ms)):
                 continue
             lane = self._reader(report.stream, timing) if node == self._source else timing.lane
@@ -48,6 +52,14 @@ class _Tracks:
             why = {"node": report.node, "reason": report.reason}
             entry = {"ph": "i", "s": "t", "name": report.outcome, "args": about | why}
             yield from self._on(_LOSSES, report.arrived_ms + report.latency_ms, entry)
+
+    def _items(self, node: str, timing: StageTiming, about: Entry) -> Iterator[Entry]:
+        """The evidence has a frame's share of the calls, and not each call, so spans overlap."""
+        self._spans += 1
+        span = {"name": node, "cat": node, "id": self._spans, "pid": 1}
+        facts = about | {"items": timing.items, "batch": timing.batch}
+        yield {**span, "ph": "b", "ts": _micros(timing.start_ms), "args": facts}
+        yield {**span, "ph": "e", "ts": _micros(timing.start_ms + timing.work_ms)}
 
     def event(self, event: Event) -> Iterator[Entry]:
         if event.name == "stream_end":

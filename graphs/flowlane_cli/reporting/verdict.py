@@ -187,5 +187,9 @@ class _Run:
             )
         if self._lost > _TOLERATED_LOSS:
             yield f"{self._lost:.0%} of the frames were dropped to stay fresh."
+        saved = {n: s.skipped * (s.work_ms.mean or 0) / 1000 for n, s in stats.stages.items()}
+        if saved and saved[node := max(saved, key=saved.__getitem__)]:
+            share = stats.stages[node].skipped / max(1, stats.frames.done)
+            yield f"'{node}' skipped {share:.0%} of the frames, saving about {saved[node]:.1f} s."
         if 0 < stats.frames.done < _FEW_FRAMES:
             yield f"With only {stats.frames.done} frames done, starting up weighs on these figures."

@@ -90,7 +90,7 @@ def _shape_for(model: Model, size: tuple[int, int] | None) -> dict[str, Sequence
     sides = size[::-1]
     shape = (spec.dim(1), *sides) if image_axes(spec) == "nchw" else (*sides, spec.dim(3))
     constants = model.known_layout.constants if model.known_layout else {}
-    masks = {other.name: (1, *sides) for other in model.inputs if other.name in constants}
+    masks = {x.name: (1, *sides) for x in model.inputs if x.name in constants and x.rank == 3}
     return {spec.name: [1, *filter(None, shape)], **masks}
 
 

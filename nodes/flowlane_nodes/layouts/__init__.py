@@ -1,12 +1,20 @@
 """Output layouts: how each family of models is recognised, fed and decoded."""
 
 from flowlane_nodes.layouts.base import Candidates, DetectionLayout, Layout
-from flowlane_nodes.layouts.classification import Classification
-from flowlane_nodes.layouts.detr import Detr
-from flowlane_nodes.layouts.yolo import YoloV8, YoloX
+from flowlane_nodes.layouts.classification import Classification, Embedding
+from flowlane_nodes.layouts.detr import Detr, RtDetr
+from flowlane_nodes.layouts.faces import UltraFace, YuNet
+from flowlane_nodes.layouts.semantic import Semantic
+from flowlane_nodes.layouts.ultralytics import TASKS, EndToEnd, YoloV8
+from flowlane_nodes.layouts.yolo import YoloV5, YoloX
 
 LAYOUTS: dict[str, Layout] = {
-    layout.name: layout for layout in (Detr(), YoloX(), YoloV8(), Classification())
+    layout.name: layout
+    for layout in (
+        *(Detr(), RtDetr(), YoloX(), YoloV5()),
+        *(head(task) for head in (YoloV8, EndToEnd) for task in TASKS),
+        *(YuNet(), UltraFace(), Semantic(), Classification(), Embedding()),
+    )
 }
 
-__all__ = ["LAYOUTS", "Candidates", "Classification", "DetectionLayout", "Layout"]
+__all__ = ["LAYOUTS", "Candidates", "DetectionLayout", "Layout"]

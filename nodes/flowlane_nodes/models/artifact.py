@@ -7,6 +7,7 @@ and then the provider's own bytes, which is also how Ultralytics writes its engi
 import hashlib
 import json
 import struct
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -33,7 +34,7 @@ def packed(
     about |= {
         "inputs": [{**asdict(spec), "dtype": spec.dtype.name} for spec in source.inputs],
         "outputs": [{**asdict(spec), "dtype": spec.dtype.name} for spec in source.outputs],
-        "operators": sorted(source.operators),
+        "operators": dict(source.operators),
         "sha256": hashlib.sha256(content).hexdigest(),
     }
     prefix = json.dumps({**source.metadata, KEY: json.dumps(about)}).encode()
@@ -77,7 +78,7 @@ def stored_header(kind: str, metadata: Mapping[str, str]) -> Header | None:
         return TensorSpec(name, np.dtype(dtype), shape and tuple(shape), tuple(dims))
 
     inputs, outputs = (tuple(spec(**s) for s in stored[side]) for side in ("inputs", "outputs"))
-    return Header(inputs, outputs, metadata, frozenset(stored["operators"]), kind)
+    return Header(inputs, outputs, metadata, Counter(stored["operators"]), kind)
 
 
 def mismatch(metadata: Mapping[str, str], here: Mapping[str, str]) -> str | None:

@@ -48,6 +48,14 @@ class Input(Struct, frozen=True):
         return {key: value for key, value in structs.asdict(self).items() if value is not None}
 
 
+class Scale(Struct, frozen=True):
+    """`real = (stored - zero_point) * scale`, with lists along `axis`."""
+
+    scale: float | list[float]
+    zero_point: float | list[float] = 0
+    axis: int = 1
+
+
 class Card(Struct, frozen=True):
     source: Location
     version: int = FORMAT_VERSION
@@ -60,6 +68,10 @@ class Card(Struct, frozen=True):
     score: Share | None = None
     iou: Share | None = None
     providers: Providers | None = None
+    keypoints: (
+        Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=2, max_length=2)] | None
+    ) = None
+    quantization: dict[str, Scale] | None = None
 
 
 def read_card(path: Path) -> Card:

@@ -14,8 +14,9 @@ from msgspec import json, structs, to_builtins
 from flowlane import ModelError
 from flowlane.config import ConfigError, convert, find_plugin, plugin_names, unknown
 from flowlane_nodes.layouts import LAYOUTS, Layout
+from flowlane_nodes.layouts.own import OwnLayout
 from flowlane_nodes.models import artifact, torch_source
-from flowlane_nodes.models.card import Card, ProviderChoice, read_card
+from flowlane_nodes.models.card import Card, ProviderChoice, Scale, read_card
 from flowlane_nodes.models.files import digest, fetch, header_of
 from flowlane_nodes.models.labels import metadata_labels, read_labels
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
@@ -32,6 +33,7 @@ class Model:
     header: Header
     card: Card
     function: str | None = None  # in the Python file at `path`, that returns a torch model
+    folder: Path | None = None  # of its card
     dims: Mapping[str, int] = field(default_factory=dict)  # open dimensions that were fixed
 
     @cached_property
@@ -73,7 +75,7 @@ class Model:
 
     @property
     def is_data_dependent(self) -> bool:
-        return bool(self.header.operators & _DATA_DEPENDENT)
+        return bool(self.header.operators.keys() & _DATA_DEPENDENT)
 
     @cached_property
     def batch(self) -> int | None:
@@ -89,18 +91,33 @@ class Model:
         return next((spec for spec in self.inputs if image_axes(spec)), None)
 
     @cached_property
+    def scales(self) -> dict[str, Scale]:
+        stated = {name: Scale(**values) for name, values in self.header.scales.items()}
+        return stated | (self.card.quantization or {})
+
+    @cached_property
+    def _fitting(self) -> list[Layout]:
+        layouts = (layout.for_model(self.header, self.card) for layout in LAYOUTS.values())
+        return [x for x in layouts if x.classes(self.header, self._size()) is not None]
+
+    @cached_property
     def known_layout(self) -> Layout | None:
-        if self.card.layout is None:
-            size = self._size()
-            fitting = [x for x in LAYOUTS.values() if x.classes(self.header, size) is not None]
-            found = [layout for layout in fitting if layout.identifies(self.header)]
+        name = self.card.layout
+        if name is None:
+            found = [layout for layout in self._fitting if layout.identifies(self.header)]
+            if not found and (self.card.labels or self.card.activation):  # so not an embedding
+                found = [layout for layout in self._fitting if layout.name == "classification"]
             return found[0] if len(found) == 1 and self.image_input else None
-        if self.card.layout not in LAYOUTS:
-            raise ModelError(f"{self.name}: {unknown('layout', self.card.layout, LAYOUTS)}")
-        layout = LAYOUTS[self.card.layout]
-        if layout.classes(self.header, self._size()) is None:
+        if ":" in name:
+            try:
+                return OwnLayout(name, find_plugin("layout", name, self.folder))
+            except ConfigError as error:
+                raise ModelError(f"{self.name}: layout: {error}") from error.__cause__
+        if name not in LAYOUTS:
+            raise ModelError(f"{self.name}: {unknown('layout', name, LAYOUTS)}")
+        if (layout := next((x for x in self._fitting if x.name == name), None)) is None:
             raise ModelError(
-                f"{self.name}: the layout '{layout.name}' reads {layout.reads},"
+                f"{self.name}: the layout '{name}' reads {LAYOUTS[name].reads},"
                 f" but the model {self._shapes()}"
             )
         return layout
@@ -144,6 +161,7 @@ class Model:
     ) -> dict[str, Any]:
         """What a compiled copy has to carry, since its operators no longer tell its layout."""
         card = structs.replace(self.card, weights=None, sha256=None, providers=[provider])
+        card = structs.replace(card, quantization=self.scales or None)
         if self.known_layout is not None:
             card = structs.replace(
                 card, layout=self.known_layout.name, labels=self.labels and [*self.labels]
@@ -189,12 +207,12 @@ class Model:
         return ModelError(
             f"cannot tell the layout of '{self.name}', which {self._shapes()}.\n"
             f"The layouts are:\n{layouts}"
-            "If it is one of these, save this card beside it and give the card as the model:\n"
+            "Save this card beside it, with the one that it is, and give the card as the model:\n"
             f"  source: '{source}'\n"
-            f"  layout: {' | '.join(LAYOUTS)}\n"
+            f"  layout: {' | '.join(x.name for x in self._fitting) or 'module:function'}\n"
             f"  input: {{size: [{width}, {height}]}}\n"
             "  labels: [first, second]\n"
-            "If not, leave `layout` out, and decode its outputs in a node of your own."
+            "If it is none of them, decode its outputs yourself, with `layout: module:function`."
         )
 
 
@@ -212,9 +230,8 @@ def load_model(location: str) -> Model:
         header = header_of(path, function)
         try:
             carried = artifact.about(header.metadata).get("card", {})
-            return Model(
-                location, path, header, convert({**carried, "source": location}, Card), function
-            )
+            card = convert({**carried, "source": location}, Card)
+            return Model(location, path, header, card, function, path.absolute().parent)
         except ConfigError as error:
             raise ModelError(f"the card inside '{path}' is damaged: {error}") from None
     card = read_card(path)
@@ -223,7 +240,7 @@ def load_model(location: str) -> Model:
         file = fetch(source, card.sha256)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
-    return Model(location, file, header_of(file, function), card, function)
+    return Model(location, file, header_of(file, function), card, function, path.absolute().parent)
 
 
 def _split(location: str) -> tuple[str, str | None]:

@@ -7,8 +7,9 @@ weight, and cost more time and memory than the rest of a small model's start-up.
 import functools
 import importlib
 import mmap
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ _DTYPES = {
 # Field numbers of onnx.proto.
 _MODEL_GRAPH, _MODEL_OPSET, _MODEL_METADATA = 7, 8, 14
 _GRAPH_NODE, _GRAPH_WEIGHT, _GRAPH_INPUT, _GRAPH_OUTPUT = 1, 5, 11, 12
-_NODE_OPERATOR, _WEIGHT_NAME, _WEIGHT_IS_EXTERNAL = 4, 8, 14
+_NODE_INPUT, _NODE_OUTPUT, _NODE_OPERATOR, _NODE_ATTRIBUTE = 1, 2, 4, 5
+_WEIGHT_TYPE, _WEIGHT_FLOATS, _WEIGHT_INTEGERS = 2, 4, 5
+_WEIGHT_NAME, _WEIGHT_BYTES, _WEIGHT_IS_EXTERNAL = 8, 9, 14
 _FIRST_BEYOND_NUMPY = 16
 
 
@@ -62,9 +65,12 @@ class Header:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str]
-    operators: frozenset[str]
+    operators: Counter[str]
     format: str = "onnx"
     has_external_data: bool = False
+    scales: Mapping[str, Mapping[str, Any]] = field(
+        default_factory=dict
+    )  # of outputs that it quantises
 
 
 @functools.cache
@@ -75,14 +81,14 @@ def element_type(dtype: np.dtype[Any]) -> int:
 def metadata_entry(key: str, value: str) -> bytes:
     """What adds a pair to an ONNX file's metadata when it is appended to the file."""
 
-    def field(number: int, content: bytes) -> bytes:
+    def entry(number: int, content: bytes) -> bytes:
         size, length = len(content), bytearray()
         while size > 0x7F:
             length.append(size & 0x7F | 0x80)
             size >>= 7
         return bytes([number << 3 | 2, *length, size]) + content
 
-    return field(_MODEL_METADATA, field(1, key.encode()) + field(2, value.encode()))
+    return entry(_MODEL_METADATA, entry(1, key.encode()) + entry(2, value.encode()))
 
 
 def read_header(path: Path) -> Header:
@@ -138,8 +144,16 @@ class _Message:
         return next((v for n, v in self.fields() if n == number and isinstance(v, int)), 0)
 
     def text(self, number: int) -> str:
-        found = self.child(number)
-        return self._data[found._start : found._end].decode(errors="replace")
+        return self.child(number).bytes().decode(errors="replace")
+
+    def varints(self) -> Iterator[int]:
+        at = self._start
+        while at < self._end:
+            value, at = self._varint(at)
+            yield value
+
+    def bytes(self) -> bytes:
+        return self._data[self._start : self._end]
 
 
 def _model(model: _Message) -> Header:
@@ -147,13 +161,41 @@ def _model(model: _Message) -> Header:
     if not (model.all(_MODEL_OPSET) and graph.all(_GRAPH_OUTPUT)):
         raise ValueError
     weights = {weight.text(_WEIGHT_NAME) for weight in graph.all(_GRAPH_WEIGHT)}
+    outputs = tuple(map(_spec, graph.all(_GRAPH_OUTPUT)))
     return Header(  # older exporters list the weights among the inputs
         inputs=tuple(_spec(i) for i in graph.all(_GRAPH_INPUT) if i.text(1) not in weights),
-        outputs=tuple(map(_spec, graph.all(_GRAPH_OUTPUT))),
+        outputs=outputs,
         metadata={entry.text(1): entry.text(2) for entry in model.all(_MODEL_METADATA)},
-        operators=frozenset(node.text(_NODE_OPERATOR) for node in graph.all(_GRAPH_NODE)),
+        operators=Counter(node.text(_NODE_OPERATOR) for node in graph.all(_GRAPH_NODE)),
         has_external_data=any(w.number(_WEIGHT_IS_EXTERNAL) for w in graph.all(_GRAPH_WEIGHT)),
+        scales=dict(_scales(graph)) if any(s.dtype.kind in "iu" for s in outputs) else {},
     )
+
+
+def _scales(graph: _Message) -> Iterator[tuple[str, dict[str, Any]]]:
+    weights = {weight.text(_WEIGHT_NAME): weight for weight in graph.all(_GRAPH_WEIGHT)}
+    outputs = {output.text(1) for output in graph.all(_GRAPH_OUTPUT)}
+    for node in graph.all(_GRAPH_NODE):
+        if node.text(_NODE_OPERATOR) == "QuantizeLinear" and node.text(_NODE_OUTPUT) in outputs:
+            names = [name.bytes().decode() for name in node.all(_NODE_INPUT)[1:] if name.bytes()]
+            values = [_numbers(weights[name]) if name in weights else [] for name in names]
+            axes = [a.number(3) for a in node.all(_NODE_ATTRIBUTE) if a.text(1) == "axis"]
+            if values and all(values):
+                given = dict(zip(("scale", "zero_point"), values, strict=False))
+                yield node.text(_NODE_OUTPUT), {**given, "axis": _signed(axes[0]) if axes else 1}
+
+
+def _numbers(weight: _Message) -> list[float]:
+    dtype = _DTYPES.get(weight.number(_WEIGHT_TYPE), "")
+    if not dtype or weight.number(_WEIGHT_TYPE) >= _FIRST_BEYOND_NUMPY:
+        return []
+    if packed := weight.child(_WEIGHT_BYTES).bytes() or weight.child(_WEIGHT_FLOATS).bytes():
+        return np.frombuffer(packed, dtype).astype(float).tolist()  # type: ignore[no-any-return]
+    return [] if "float" in dtype else list(map(_signed, weight.child(_WEIGHT_INTEGERS).varints()))
+
+
+def _signed(number: int) -> int:
+    return number - (number >> 63 << 64)
 
 
 def _spec(value: _Message) -> TensorSpec:

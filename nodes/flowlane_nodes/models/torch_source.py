@@ -1,6 +1,7 @@
 """PyTorch models: an exported program's file, or a function that returns a module."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -81,4 +82,4 @@ def _header(inputs: Mapping[str, Any], outputs: Mapping[str, Any], *, is_batched
         return TensorSpec(name, dtype, (None, *shape[1:]) if is_batched else tuple(shape))
 
     specs = [tuple(spec(*item) for item in side.items()) for side in (inputs, outputs)]
-    return Header(specs[0], specs[1], {}, frozenset(), "torch")
+    return Header(specs[0], specs[1], {}, Counter(), "torch")

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -122,9 +123,7 @@ class Engine:
         inputs, outputs = tuple(self.inputs.values()), tuple(self.outputs.values())
         is_fixed = all(None not in (spec.shape or ()) for spec in inputs)
         varies = is_fixed and any(None in (spec.shape or ()) for spec in outputs)
-        return Header(
-            inputs, outputs, metadata, frozenset({"NonZero"} if varies else ()), "tensorrt"
-        )
+        return Header(inputs, outputs, metadata, Counter(["NonZero"] * varies), "tensorrt")
 
     def close(self) -> None:
         del self.native  # before the runtime that it came from

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 import flowlane
 from flowlane import ByteSize, Context, Event, FrameReport, GraphError, OutputError, Summary
-from flowlane_nodes.recording.encode import event_line, frame_line, result_line, typed_line
+from flowlane_nodes.recording.encode import event_line, frame_line, typed_line
 from flowlane_nodes.recording.files import RotatingFile, replace_file
 
 _SUMMARY_EVERY = 1.0
@@ -71,7 +71,7 @@ class Record:
             evidence.append(frame_line(report))
             try:
                 if report.result is not None:
-                    results.append(result_line(report.result))
+                    results.append(report.result.to_line())
             except OutputError as error:  # the other frames are still written
                 failure = failure or error
         self._is_broken = True  # lines after a failed write would leave a gap that nothing marks

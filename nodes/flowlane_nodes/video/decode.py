@@ -62,4 +62,4 @@ def _arrays(items: Iterable[Any], selection: Selection, ctx: Context) -> Iterato
         if ctx.stopping or selection.is_over(number / UNTIMED_RATE):
             return
         if selection.takes(number, number / UNTIMED_RATE):
-            yield item if isinstance(item, Frame) else Frame(item), None, number
+            yield Frame.of(item), None, number

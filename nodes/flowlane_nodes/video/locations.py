@@ -92,4 +92,5 @@ def _in_order(paths: Iterator[str], if_none: str) -> list[str]:
 
 def _is_our_output(path: str) -> bool:
     folder, name = os.path.split(path)
-    return name.startswith("annotated.") and os.path.exists(os.path.join(folder, "evidence.jsonl"))
+    is_named_so = name.startswith(("annotated.", "blurred."))
+    return is_named_so and os.path.exists(os.path.join(folder, "evidence.jsonl"))

@@ -15,7 +15,6 @@ from flowlane.config import with_credentials
 from flowlane_nodes.video.locations import scheme_of
 from flowlane_nodes.video.mp4 import Mp4File
 from flowlane_nodes.video.publisher import Publisher
-from flowlane_nodes.video.selection import UNTIMED_RATE
 
 
 def _check(name: str = "a.mp4", url: str | None = None, audio: bool = False, **_: Any) -> None:
@@ -69,8 +68,7 @@ class WriteVideo:
         return self
 
     def __call__(self, frame: Frame | NDArray[np.uint8], ctx: Context) -> None:
-        seconds = ctx.frame / UNTIMED_RATE if ctx.time is None else ctx.time
-        self._target.write(frame if isinstance(frame, Frame) else Frame(frame), seconds)
+        self._target.write(Frame.of(frame), ctx.seconds)
 
     def __exit__(self, *exception: object) -> None:
         self._shared.pop(self._url, None)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
 import flowlane
 from flowlane import (
@@ -18,15 +19,20 @@ from flowlane import (
     Transform,
 )
 from flowlane.config import unknown
-from flowlane_nodes.layouts import Classification, DetectionLayout
-from flowlane_nodes.layouts.base import CELLS, Array
+from flowlane_nodes.layouts.base import CELLS, Array, DetectionLayout, Outputs
+from flowlane_nodes.layouts.classification import Classification, Embedding
+from flowlane_nodes.layouts.semantic import Semantic
 from flowlane_nodes.models.card import Share
 from flowlane_nodes.models.model import Model, load_model
-from flowlane_nodes.vision.boxes import corners, suppress
+from flowlane_nodes.models.quantization import quantizations
+from flowlane_nodes.vision.boxes import suppress
+
+_BACKGROUND = ("background", "__background__")
 
 
 def _check(model: str, classes: list[int | str] | None = None, **_: Any) -> None:
-    _wanted_ids(load_model(model), classes)
+    _wanted_ids(loaded := load_model(model), classes)
+    quantizations(loaded)
 
 
 def _wanted_ids(model: Model, classes: list[int | str] | None) -> list[int] | None:
@@ -45,7 +51,7 @@ def _wanted_ids(model: Model, classes: list[int | str] | None) -> list[int] | No
 
 @flowlane.node(check=_check)
 class Postprocess:
-    """Turn a model's outputs into detections in the frame's pixels, or into its best classes."""
+    """Turn a model's outputs into detections in the frame's pixels, classes or an embedding."""
 
     def __init__(
         self,
@@ -62,6 +68,7 @@ class Postprocess:
         labels = self._model.labels
         self._labels = None if labels is None else np.array(labels)
         self._wanted = _wanted_ids(self._model, classes)
+        self._quantizations = quantizations(self._model)
         self._score = card.score if score is None else score
         self._iou = card.iou if iou is None else iou
         self._top = top
@@ -69,19 +76,24 @@ class Postprocess:
             least = self._layout.score if self._score is None else self._score
             ctx.ask(candidates=(model, least))
 
-    def __call__(self, raw: dict[str, Tensor]) -> Detections | Classes:
-        outputs = self._checked(raw)
+    def __call__(self, raw: dict[str, Tensor]) -> Detections | Classes | NDArray[np.float32]:
+        outputs, layout = self._checked(raw), self._layout
+        found: Detections | Classes
         with np.errstate(all="ignore"):  # NaN and infinity are filtered out below
-            if isinstance(self._layout, Classification):
-                return self._classes(self._layout.scores(outputs, self._model.card.activation))
-            assert isinstance(self._layout, DetectionLayout)
-            transform = getattr(next(iter(raw.values())), "transform", None)
-            if transform is None:
-                raise ModelError(
-                    "boxes cannot be mapped back to the frame: the model's input had no transform;"
-                    " use preprocess, or make the input with Tensor(array, transform=...)"
-                )
-            return self._detections(self._layout, outputs, transform)
+            if isinstance(layout, Embedding):
+                self._refuse_nan(outputs, 0)
+                return layout.vector(outputs)
+            if isinstance(layout, Classification):
+                self._refuse_nan(outputs, 0)
+                return self._classes(layout.scores(outputs, self._model.card.activation))
+            if isinstance(layout, Semantic):
+                self._refuse_nan(outputs, 0)
+                return self._regions(layout, outputs, _transform(raw))
+            assert isinstance(layout, DetectionLayout)
+            found = self._detections(layout, outputs, _transform(raw))
+        if not len(found):  # or a broken model would pass for an empty scene
+            self._refuse_nan(outputs, 0.5)
+        return found
 
     def _checked(self, raw: Mapping[str, Tensor]) -> dict[str, Array]:
         outputs = {name: np.asarray(tensor) for name, tensor in raw.items()}
@@ -90,7 +102,17 @@ class Postprocess:
             if found is None or not spec.allows((spec.dim(0) or 1, *found.shape[1:])):
                 got = "; ".join(f"{name}: {list(x.shape)}" for name, x in outputs.items())
                 raise ModelError(f"{self._model.name} gives {spec}, but this node got {got}")
+        for name, quantization in self._quantizations.items():
+            outputs[name] = quantization.apply(outputs[name])
         return outputs
+
+    def _refuse_nan(self, outputs: Outputs, tolerated: float) -> None:
+        for name, values in outputs.items():
+            if np.count_nonzero(np.isnan(values)) > tolerated * values.size:
+                raise ModelError(
+                    f"{self._model.name} gave NaN in '{name}'; if it runs in half precision,"
+                    " set the provider's `fp16` to false"
+                )
 
     def _classes(self, scores: Array) -> Classes:
         ids = np.arange(len(scores)) if self._wanted is None else np.unique(self._wanted)
@@ -98,21 +120,34 @@ class Postprocess:
         best = ids[np.argsort(-scores[ids], kind="stable")[: self._top or 5]]
         return Classes(scores[best], best, self._names(best))
 
+    def _regions(self, layout: Semantic, outputs: Outputs, transform: Transform) -> Detections:
+        found = layout.regions(outputs, transform, self._model.card.activation)
+        found = found.replace(label=self._names(found.class_id))
+        if self._wanted is None:
+            usable = ~np.isin(np.char.lower(found.label), _BACKGROUND)
+        else:
+            usable = np.isin(found.class_id, self._wanted)
+        found = found[usable & (found.score >= (self._score or 0))]
+        return found[np.argsort(-found.score, kind="stable")[: self._top]]
+
     def _detections(
-        self, layout: DetectionLayout, outputs: Mapping[str, Array], transform: Transform
+        self, layout: DetectionLayout, outputs: Outputs, transform: Transform
     ) -> Detections:
         least = layout.score if self._score is None else self._score
         iou, most = layout.iou if self._iou is None else self._iou, self._top or 300
-        centred, score, class_id = layout.candidates(outputs, transform.input_size, least)
-        box = corners(centred)
-        in_frame = transform.to_frame(box)
-        usable = np.isfinite(box).all(axis=1) & (in_frame[:, 2:] > in_frame[:, :2]).all(axis=1)
+        found = layout.candidates(outputs, transform.input_size, least)
+        in_frame = transform.to_frame(found.box)
+        usable = np.isfinite(found.box).all(axis=1) & np.isfinite(found.score + found.class_id)
+        usable &= (in_frame[:, 2:] > in_frame[:, :2]).all(axis=1) & (found.class_id >= 0)
         if self._wanted is not None:
-            usable &= np.isin(class_id, self._wanted)
+            usable &= np.isin(found.class_id, self._wanted)
         rows = np.flatnonzero(usable)
-        rows = rows[np.argsort(-score[rows], kind="stable")]
-        rows = rows[:most] if iou is None else rows[suppress(box[rows], class_id[rows], iou, most)]
-        return Detections(in_frame[rows], score[rows], class_id[rows], self._names(class_id[rows]))
+        rows = rows[np.argsort(-found.score[rows], kind="stable")]
+        if iou is not None:
+            rows = rows[suppress(found.rows(rows), layout.overlaps, iou, most)]
+        kept = found.rows(rows[:most])
+        ids, more = kept.class_id.astype(np.int64), layout.columns(kept, outputs, transform)
+        return Detections(in_frame[rows[:most]], kept.score, ids, self._names(ids), **more)
 
     def _names(self, class_id: Array) -> Array | None:
         if self._labels is None:
@@ -122,3 +157,13 @@ class Postprocess:
             raise ModelError(f"{self._model.name} gave class {found}, but has {count} labels")
         names: Array = self._labels[class_id]
         return names
+
+
+def _transform(raw: Mapping[str, Tensor]) -> Transform:
+    transform: Transform | None = getattr(next(iter(raw.values())), "transform", None)
+    if transform is None:
+        raise ModelError(
+            "boxes cannot be mapped back to the frame: the model's input had no transform;"
+            " use preprocess, or make the input with Tensor(array, transform=...)"
+        )
+    return transform

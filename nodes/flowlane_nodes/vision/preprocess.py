@@ -79,7 +79,7 @@ class Preprocess:
             self._on_gpu.close()
 
     def __call__(self, frame: Frame | NDArray[np.uint8]) -> Tensor:
-        frame, recipe = frame if isinstance(frame, Frame) else Frame(frame), self._recipe
+        frame, recipe = Frame.of(frame), self._recipe
         if self._on_gpu is not None:
             return self._on_gpu(frame)
         transform, (width, height) = recipe.placement((frame.width, frame.height))

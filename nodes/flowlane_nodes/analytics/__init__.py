@@ -1,0 +1,1 @@
+"""From detections to answers: following, counting and filtering them."""

@@ -1,0 +1,102 @@
+"""The `line_count` node."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+import flowlane
+from flowlane import Context, Detections, GraphError
+from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent, track_ids
+from flowlane_nodes.analytics.shapes import Anchor, Length, Points, Shape, anchors, pixels, side
+from flowlane_nodes.layouts.base import Array
+
+
+@dataclass(frozen=True)
+class LineCounts:
+    """A stream's totals so far, and this frame's `crossings`."""
+
+    entered: int
+    exited: int
+    by_label: Mapping[str, Mapping[str, int]]
+    crossings: Sequence[Mapping[str, Any]]
+    line: Sequence[Sequence[float]]
+
+
+@dataclass
+class _Walker:
+    across: float = 0.0  # from the line, where it was last off it
+    along: float = 0.0  # from 0 at the line's start to 1 at its end
+    settled: float = 0.0  # the side on which it was last clear of the line
+    went_through: bool = False  # when it last changed sides, and not around an end
+
+    def step(self, across: float, along: float, margin: float) -> bool:
+        """True if this completes a crossing."""
+        if across * self.across < 0:
+            at = self.along + (along - self.along) * self.across / (self.across - across)
+            self.went_through = 0 <= at <= 1
+        if across:
+            self.across, self.along = across, along
+        if abs(across) <= margin:
+            return False
+        before, self.settled = self.settled, across
+        return before * across < 0 and self.went_through
+
+
+def _check(line: Points | None, hysteresis: Length = 0, **_: Any) -> None:
+    if line is not None:
+        Shape("line", line, is_line=True)
+    if pixels(hysteresis, 1) < 0:
+        raise GraphError("option 'hysteresis' cannot be negative")
+
+
+@flowlane.node(per_stream=True, check=_check)
+class LineCount:
+    """Count the tracks that cross a line. Entering is towards its right, seen from its start."""
+
+    def __init__(
+        self,
+        *,
+        line: Points | None,
+        direction: Literal["both", "in", "out"] = "both",
+        anchor: Anchor = "bottom",
+        hysteresis: Length = "10%",
+    ) -> None:
+        self._line = None if line is None else Shape("line", line, is_line=True)
+        self._direction, self._anchor, self._hysteresis = direction, anchor, hysteresis
+        self._walkers = Recent(_Walker)
+        self._totals: dict[str, Mapping[str, int]] = {}
+
+    def __call__(self, found: Detections | None, ctx: Context) -> LineCounts | None:
+        if self._line is None:
+            return None
+        line = self._line.on(ctx.size)
+        crossings = [] if found is None else self._crossings(found, line, ctx.seconds)
+        for crossing in crossings:
+            counts = dict(self._totals.get(crossing["label"], {"entered": 0, "exited": 0}))
+            counts["entered" if crossing["direction"] == "in" else "exited"] += 1
+            self._totals = self._totals | {crossing["label"]: counts}  # results hold the old one
+        totals = self._totals.values()
+        entered, exited = (sum(counts[key] for counts in totals) for key in ("entered", "exited"))
+        return LineCounts(entered, exited, self._totals, crossings, line.tolist())
+
+    def _crossings(self, found: Detections, line: Array, now: float) -> list[dict[str, Any]]:
+        self._walkers.forget(now - LONGER_THAN_ANY_TRACK)
+        (start, end), points = line, anchors(found.box, self._anchor)
+        length = math.dist(start, end)
+        across = (side(start, end, points) / length).tolist()
+        along = ((points - start) @ (end - start) / length**2).tolist()
+        sizes = np.abs(found.box[:, 2:] - found.box[:, :2]).max(axis=1).tolist()
+        crossings = []
+        for row, track_id in enumerate(track_ids(found, "line_count")):
+            if not math.isfinite(across[row]):
+                continue
+            margin = pixels(self._hysteresis, sizes[row])
+            has_crossed = self._walkers.see(track_id, now).step(across[row], along[row], margin)
+            direction = "in" if across[row] > 0 else "out"
+            if has_crossed and self._direction in ("both", direction):
+                who = {"track_id": track_id, "label": str(found.label[row])}
+                crossings.append({**who, "direction": direction})
+        return crossings

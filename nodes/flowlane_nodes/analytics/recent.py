@@ -1,0 +1,35 @@
+"""What is remembered of each track, in memory that stays flat."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from flowlane import Detections
+
+T = TypeVar("T")
+
+LONGER_THAN_ANY_TRACK = 60.0  # seconds that one may go unseen
+
+
+class Recent(Generic[T]):
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._entries: OrderedDict[int, tuple[float, T]] = OrderedDict()
+
+    def see(self, track_id: int, now: float) -> T:
+        value = self._entries.pop(track_id)[1] if track_id in self._entries else self._make()
+        self._entries[track_id] = now, value
+        return value
+
+    def forget(self, before: float) -> list[tuple[int, T]]:
+        forgotten = []
+        while self._entries and next(iter(self._entries.values()))[0] < before:
+            track_id, (_, value) = self._entries.popitem(last=False)
+            forgotten.append((track_id, value))
+        return forgotten
+
+
+def track_ids(found: Detections, needed_by: str) -> list[int]:
+    if found.track_id is None and len(found):
+        raise ValueError(f"{needed_by} needs track ids; put a `track` node before it")
+    return [] if found.track_id is None else found.track_id.tolist()

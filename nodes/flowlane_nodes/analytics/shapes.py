@@ -1,0 +1,97 @@
+"""Lines and polygons as users write them, and where boxes stand."""
+
+import functools
+import math
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from flowlane import GraphError
+from flowlane_nodes.layouts.base import Array
+
+Length = float | str
+"""Pixels, or a percentage such as `50%`."""
+
+Points = list[Length | list[Length]]
+"""x, y, x, y, … or pairs of those."""
+
+Anchor = Literal["bottom", "center", "top"]
+
+_ANY_FRAME = 1920, 1080  # to check percentages with, before any frame is seen
+
+
+def pixels(length: Length, whole: float | None) -> float:
+    text = str(length).strip()
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not abs(value) < 1e7:
+        raise GraphError(f"'{length}' is not a number of pixels, or a percentage such as 50%")
+    if text.endswith("%") and whole is None:
+        raise GraphError(f"'{length}' needs the frame's size, and this stream has no pictures")
+    return value * (whole or 0) / 100 if text.endswith("%") else value
+
+
+class Shape:
+    def __init__(self, option: str, points: Points, *, is_line: bool) -> None:
+        self._option, self._is_line = option, is_line
+        parts = [part if isinstance(part, list) else [part] for part in points]
+        self._lengths = [length for part in parts for length in part]
+        if len(self._lengths) % 2 or {len(part) for part in parts} not in ({1}, {2}, set()):
+            raise GraphError(f"option '{option}': each point needs an x and a y")
+        self.on = functools.lru_cache(4)(self._on)
+        self.on(_ANY_FRAME)
+
+    def _on(self, size: tuple[int, int] | None) -> Array:
+        """Its points in the pixels of a frame of this size."""
+        try:
+            values = [pixels(x, size and size[index % 2]) for index, x in enumerate(self._lengths)]
+            points = np.reshape(values, (-1, 2))
+            return _checked_line(points) if self._is_line else _checked_polygon(points)
+        except GraphError as error:
+            raise GraphError(f"option '{self._option}': {error}") from None
+
+
+def _checked_line(points: Array) -> Array:
+    if len(points) != 2 or (points[0] == points[1]).all():
+        raise GraphError("a line is two different points: x1, y1, x2, y2")
+    return points
+
+
+def _checked_polygon(given: Array) -> Array:
+    points: Array = given[(given != np.roll(given, -1, axis=0)).any(axis=1)]  # less any repeats
+    if len(points) < 3:
+        raise GraphError("a polygon needs at least three different points")
+    edges = list(zip(points, np.roll(points, -1, axis=0), strict=True))
+    for (a, b), (c, d) in combinations(edges, 2):
+        if side(a, b, c) * side(a, b, d) < 0 and side(c, d, a) * side(c, d, b) < 0:
+            raise GraphError("the polygon crosses itself; give its points in order around it")
+    if abs(sum(float(side(points[0], a, b)) for a, b in edges)) < 1e-9:
+        raise GraphError("the polygon has no area, since its points lie on one line")
+    return points
+
+
+def side(start: Array, end: Array, points: Array) -> Array:
+    """Above zero to the right of the way from start to end, as seen on the picture."""
+    (dx, dy), offset = (end - start).T, points - start
+    found: Array = dx * offset[..., 1] - dy * offset[..., 0]
+    return found
+
+
+def contains(polygon: Array, points: Array) -> Array:
+    """Its edge counts as inside, since a box that the frame cuts off ends on one."""
+    start, end, at = polygon, np.roll(polygon, -1, axis=0), points[:, None]
+    turn = side(start, end, at)
+    is_between = ((np.minimum(start, end) <= at) & (at <= np.maximum(start, end))).all(axis=2)
+    spans = (start[:, 1] <= at[..., 1]) != (end[:, 1] <= at[..., 1])
+    crossings = (spans & ((turn > 0) == (end[:, 1] > start[:, 1]))).sum(axis=1)
+    inside: Array = (crossings % 2 == 1) | (is_between & (np.abs(turn) < 1e-6)).any(axis=1)
+    return inside & np.isfinite(points).all(axis=1)
+
+
+def anchors(boxes: Array, anchor: Anchor) -> Array:
+    left, top, right, bottom = boxes.astype(float).T
+    y = {"bottom": bottom, "center": (top + bottom) / 2, "top": top}[anchor]
+    return np.column_stack([(left + right) / 2, y])

@@ -1,0 +1,1 @@
+"""Running a second model on parts of a frame, and bringing its results back."""

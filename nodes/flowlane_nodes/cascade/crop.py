@@ -1,0 +1,60 @@
+"""The `crop` node."""
+
+import math
+import weakref
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+import flowlane
+from flowlane import Context, Detections, Frame
+from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent, track_ids
+from flowlane_nodes.cascade.parts import Crop, Crops, Memo
+
+Margin = Annotated[float, Meta(ge=0, le=10)]
+
+
+def widened(box: list[float], margin: float, frame: Frame) -> tuple[int, int, int, int] | None:
+    """The whole pixels that the box and its margin touch, or None if the frame has none of them."""
+    if not all(map(math.isfinite, box)):
+        return None
+    (x1, x2), (y1, y2) = sorted(box[::2]), sorted(box[1::2])
+    dx, dy = (x2 - x1) * margin, (y2 - y1) * margin
+    left, top = max(0, math.floor(x1 - dx)), max(0, math.floor(y1 - dy))
+    right, bottom = min(frame.width, math.ceil(x2 + dx)), min(frame.height, math.ceil(y2 + dy))
+    return (left, top, right, bottom) if right > left and bottom > top else None
+
+
+@flowlane.node(per_stream=True)
+class CropDetections:
+    """Cut each detection out of the full frame, for nodes with `each: true`."""
+
+    def __init__(
+        self,
+        *,
+        margin: Margin = 0.0,
+        min_size: Annotated[int, Meta(ge=1)] = 1,
+        once_per_track: bool = False,
+    ) -> None:
+        self._margin, self._min_size = margin, min_size
+        self._memos = Recent(Memo) if once_per_track else None
+
+    def __call__(
+        self, frame: Frame | NDArray[np.uint8], found: Detections, ctx: Context
+    ) -> list[Crop | None]:
+        frame, crops = Frame.of(frame), Crops([None] * len(found))
+        if self._memos is not None:
+            self._memos.forget(ctx.seconds - LONGER_THAN_ANY_TRACK)
+            ids = track_ids(found, "once_per_track")
+            crops.memos = [self._memos.see(track_id, ctx.seconds) for track_id in ids]
+        for row, box in enumerate(found.box.tolist()):
+            memo = crops.memos[row] if crops.memos else Memo()
+            # In this order, since `merge` may answer, and let go of the crops, in between.
+            if (memo.asked_in and memo.asked_in() is not None) or memo.columns is not None:
+                continue
+            area = widened(box, self._margin, frame)
+            if area and min(area[2] - area[0], area[3] - area[1]) >= self._min_size:
+                crops[row], memo.asked_in = Crop(frame, area), weakref.ref(crops)
+        return crops

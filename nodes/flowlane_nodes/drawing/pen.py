@@ -1,0 +1,97 @@
+"""Smooth shapes and tags, sized to the picture."""
+
+import colorsys
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw
+
+from flowlane import Mask
+from flowlane_nodes.drawing.fonts import lettering
+
+Rgb = tuple[int, ...]
+Path = tuple[tuple[float, float], ...]
+
+_GOLDEN = 0.61803  # stepping the hue by this keeps any run of numbers apart
+_INK = 16, 20, 26
+_FINER = 3  # Pillow draws no smooth edges, so shapes are drawn larger and shrunk
+_LONGEST_TAG = 60
+
+
+def color_of(number: int) -> Rgb:
+    hue = (0.52 + number * _GOLDEN) % 1
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.62, 1))
+
+
+class Pen:
+    def __init__(self, image: Image.Image, font: str | None) -> None:
+        self._image, self._draw, self._font = image, ImageDraw.Draw(image), font
+        self.width = max(1, round(sum(image.size) / 700))
+        self._points = max(10, round(sum(image.size) / 110))
+        self.tag_height = round(self._points * 1.4)
+        self.missing = ""
+
+    def box(self, box: Sequence[float], color: Rgb) -> None:
+        (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
+        self._draw.rectangle((left, top, right, bottom), outline=color, width=self.width)
+
+    def tag(self, words: Sequence[str], left: float, top: float, color: Rgb) -> None:
+        """Each word is set by itself, so that digits do not reorder a right-to-left label."""
+        texts = [" ".join(word.split())[:_LONGEST_TAG] for word in words if word.strip()]
+        set_words = [lettering(text, self._points, self._font) for text in texts]
+        gap = round(self._points / 3)
+        width = sum(word.mask.width + gap for word in set_words) + gap
+        x = round(max(0, min(left, self._image.width - width)))
+        y = round(max(0, min(top, self._image.height - self.tag_height)))
+        self._draw.rounded_rectangle((x, y, x + width, y + self.tag_height), self.width, color)
+        for word in set_words:
+            self._image.paste(_INK, (x + gap, y), word.mask)
+            x += word.mask.width + gap
+            self.missing += word.missing
+
+    def lines(self, paths: Sequence[ArrayLike], color: Rgb, *, dots: bool = False) -> None:
+        """With `dots`, a point is marked wherever a path has one."""
+        if usable := tuple(filter(None, map(self._usable, paths))):
+            self._image.paste(color, *_strokes(usable, self.width, dots, 0, self._image.size))
+
+    def area(self, outline: ArrayLike, color: Rgb, opacity: float = 0.0) -> None:
+        """For what stays in place, whose drawing is kept from frame to frame."""
+        path, fill = self._usable(outline), round(255 * opacity)
+        closed = path + path[:1] if len(path) > 2 else path
+        self._image.paste(
+            color, *_kept_strokes((closed,), self.width, True, fill, self._image.size)
+        )
+
+    def mask(self, mask: Mask, color: Rgb) -> None:
+        if mask.pixels.size:
+            self._image.paste(color, mask.origin, Image.fromarray(mask.pixels * np.uint8(110)))
+
+    def _usable(self, path: ArrayLike) -> Path:
+        points, reach = np.asarray(path, float).reshape(-1, 2), 4 * sum(self._image.size)
+        finite = points[np.isfinite(points).all(axis=1)]
+        return tuple(map(tuple, finite.clip(-reach, reach).tolist()))
+
+
+def _strokes(
+    paths: tuple[Path, ...], width: int, dots: bool, fill: int, size: tuple[int, int]
+) -> tuple[tuple[int, int], Image.Image]:
+    """Where a stencil of these paths goes, and the stencil."""
+    everything, radius = np.concatenate(paths), width * 1.4 * _FINER
+    low = np.floor(everything.min(axis=0) - 2 * width).clip(0, size)
+    high = np.ceil(everything.max(axis=0) + 2 * width).clip(0, size)
+    stencil = Image.new("L", tuple(_FINER * max(1, math.ceil(side)) for side in high - low))  # type: ignore[arg-type]
+    draw = ImageDraw.Draw(stencil)
+    for path in paths:
+        points = list(map(tuple, ((np.array(path) - low) * _FINER).tolist()))
+        if fill:
+            draw.polygon(points, fill)
+        draw.line(points, 255, width * _FINER)
+        for x, y in points if dots else ():
+            draw.ellipse((x - radius, y - radius, x + radius, y + radius), 255)
+    return (int(low[0]), int(low[1])), stencil.reduce(_FINER)
+
+
+_kept_strokes = functools.lru_cache(32)(_strokes)

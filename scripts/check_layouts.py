@@ -1,0 +1,224 @@
+"""Compare our decoding with each exporter's own, on files that it has just made.
+
+The weights are untrained, so nothing is downloaded. It needs Flowlane with ONNX Runtime, and
+ultralytics, transformers, yolov5, supervision and onnx. Name some cases, or none for all.
+"""
+
+import functools
+import os
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+from types import SimpleNamespace
+
+os.environ.update(YOLO_OFFLINE="true", YOLO_VERBOSE="false", ORT_DISABLE_TELEMETRY="1")
+os.environ.update(YOLO_AUTOINSTALL="false", YOLOv5_AUTOINSTALL="false", HF_HUB_OFFLINE="1")
+
+import numpy as np
+import onnxruntime
+import torch
+
+import flowlane
+from flowlane_graphs import SAMPLE_CLIP
+
+SIDE = 320
+FOUND = 40  # about as many boxes as each score lets through
+
+
+def picture(height: int) -> np.ndarray:
+    """At the models' own width, so that no two ways of scaling have to agree."""
+    graph = flowlane.Graph()
+    graph.add("frames", "decode")
+    with graph.run(SAMPLE_CLIP, keep_frames=True) as run:
+        return np.ascontiguousarray(next(run).image[:height, :SIDE])
+
+
+def pixels(rgb: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(rgb).permute(2, 0, 1)[None] / 255
+
+
+def enliven(module: torch.nn.Module) -> None:
+    """An untrained network gives the same for every cell, until its norms have seen a picture."""
+    for norm in (m for m in module.modules() if isinstance(m, torch.nn.BatchNorm2d)):
+        norm.momentum = 1
+        norm.train()
+    with torch.no_grad():
+        module(torch.cat([pixels(picture(SIDE)), torch.rand(1, 3, SIDE, SIDE)]))
+    module.eval()
+
+
+def ours(model: str, rgb: np.ndarray, **params):
+    with flowlane.load("detect", model=model, **params).run([rgb]) as run:
+        return next(run)["detections"]
+
+
+def fitting_score(model: str, rgb: np.ndarray) -> float:
+    scores = ours(model, rgb, score=1e-6).score
+    return float(scores[: FOUND + 1][-2:].mean())
+
+
+def matched(found, boxes, scores, classes, height: int = SIDE) -> tuple[np.ndarray, str]:
+    """For each of our rows, theirs. They keep boxes that lie wholly outside the picture."""
+    boxes, scores, classes = map(np.asarray, (boxes, scores, classes))
+    clipped = boxes.clip(0, [SIDE, height] * 2)
+    inside = (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
+    apart = np.abs(found.box[:, None] - clipped).max(axis=2)
+    apart += 1000 * (found.class_id[:, None] != classes) + np.abs(found.score[:, None] - scores)
+    counts = f"{len(found)} of {inside.sum()} boxes"
+    return apart.argmin(axis=1), f"{counts} within {apart.min(axis=1).max():.3f} px"
+
+
+def ultralytics(config: str, **export) -> str:
+    from ultralytics import RTDETR, YOLO
+
+    kind = RTDETR if "rtdetr" in config else YOLO
+    made = kind(f"{config}.yaml")
+    enliven(made.model.eval())
+    file = made.export(format="onnx", imgsz=SIDE, simplify=False, **export)
+    rgb = picture(SIDE if kind is RTDETR else 240)
+    if made.task == "semantic":
+        found, (theirs,) = ours(file, rgb), YOLO(file).predict(rgb[..., ::-1], imgsz=SIDE)
+        wanted = np.asarray(theirs.semantic_mask.data)
+        same = sum((np.asarray(row.mask) & (wanted == row.class_id)).sum() for row in found)
+        return f"{len(found)} classes, {same / wanted.size:.1%} of the pixels the same"
+    found = ours(file, rgb, score=(score := fitting_score(file, rgb)))
+    predictor = YOLO(file, task=made.task)
+    (theirs,) = predictor.predict(rgb[..., ::-1], imgsz=SIDE, conf=score, retina_masks=True)
+    boxes = theirs.boxes or theirs.obb
+    rows, text = matched(found, boxes.xyxy, boxes.conf, boxes.cls, len(rgb))
+    if found.corners is not None:
+        corners = np.asarray(boxes.xyxyxyxy)[rows]
+        apart = np.abs(found.corners[:, :, None] - corners[:, None]).max(axis=3).min(axis=2)
+        text += f", corners within {apart.max():.3f}"
+    if found.keypoints is not None:
+        clipped = found.keypoints.clip(0, [SIDE, len(rgb), 1])
+        apart = np.abs(clipped - np.asarray(theirs.keypoints.data)[rows])
+        text += f", keypoints within {apart.max():.3f}"
+    if found.mask is not None:
+        mine, wanted = np.stack(found.mask), np.asarray(theirs.masks.data, bool)[rows]
+        drawn = mine.any(axis=(1, 2))  # they leave out a box whose mask is empty
+        _, text = matched(found[drawn], boxes.xyxy, boxes.conf, boxes.cls, len(rgb))
+        text += f", masks' IoU {(mine & wanted)[drawn].sum() / (mine | wanted)[drawn].sum():.3f}"
+    return text
+
+
+def raw_outputs(file: str, tensor: torch.Tensor) -> list[torch.Tensor]:
+    session = onnxruntime.InferenceSession(file)
+    outputs = session.run(None, {session.get_inputs()[0].name: tensor.numpy()})
+    return list(map(torch.from_numpy, outputs))
+
+
+def exported(module: torch.nn.Module, names: list[str]) -> str:
+    example = (torch.zeros(1, 3, SIDE, SIDE),)
+    torch.onnx.export(module, example, "m.onnx", output_names=names, opset_version=17, dynamo=False)
+    return "m.onnx"
+
+
+def yolov5() -> str:
+    import yolov5 as package
+    from yolov5.models.yolo import Detect, Model
+    from yolov5.utils.general import non_max_suppression
+
+    module = Model(Path(package.__file__).parent / "models/yolov5n.yaml").eval()
+    enliven(module)
+    for head in (m for m in module.modules() if isinstance(m, Detect)):
+        head.export = True
+    file, rgb = exported(module, ["output0"]), picture(SIDE)
+    found = ours(file, rgb, score=(score := fitting_score(file, rgb)))
+    (rows,) = non_max_suppression(raw_outputs(file, pixels(rgb))[0], score, 0.45)
+    return matched(found, rows[:, :4], rows[:, 4], rows[:, 5])[1]
+
+
+class Picked(torch.nn.Module):
+    def __init__(self, module: torch.nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.module, self.names = module, names
+
+    def forward(self, image: torch.Tensor) -> tuple:
+        outputs = self.module(pixel_values=image)
+        return tuple(outputs[name] for name in self.names)
+
+
+def from_transformers(family: str, task: str, names: list[str], **settings):
+    import transformers
+
+    config = getattr(transformers, f"{family}Config")(**settings)
+    module = Picked(getattr(transformers, f"{family}{task}")(config), names).eval()
+    enliven(module)
+    return exported(module, names), picture(SIDE)
+
+
+def rt_detr(family: str) -> str:
+    from transformers import RTDetrImageProcessor
+
+    names = ["logits", "pred_boxes"]
+    file, rgb = from_transformers(family, "ForObjectDetection", names, num_labels=80)
+    found = ours(file, rgb, score=(score := fitting_score(file, rgb)))
+    processor = RTDetrImageProcessor(size={"height": SIDE, "width": SIDE})
+    tensor = processor(rgb, return_tensors="pt")["pixel_values"]
+    outputs = SimpleNamespace(**dict(zip(names, raw_outputs(file, tensor), strict=True)))
+    (theirs,) = processor.post_process_object_detection(outputs, score, [(SIDE, SIDE)])
+    return matched(found, theirs["boxes"], theirs["scores"], theirs["labels"])[1]
+
+
+def segformer() -> str:
+    from transformers import SegformerImageProcessor
+
+    file, rgb = from_transformers("Segformer", "ForSemanticSegmentation", ["logits"], num_labels=5)
+    Path("card.yaml").write_text(f"source: {file}\nlayout: semantic")
+    found, processor = ours("card.yaml", rgb), SegformerImageProcessor(do_resize=False)
+    (logits,) = raw_outputs(file, processor(rgb, return_tensors="pt")["pixel_values"])
+    outputs = SimpleNamespace(logits=logits)
+    (wanted,) = processor.post_process_semantic_segmentation(outputs, [(SIDE, SIDE)])
+    same = sum((np.asarray(row.mask) & (wanted.numpy() == row.class_id)).sum() for row in found)
+    return f"{len(found)} classes, {same / wanted.numel():.1%} of the pixels the same"
+
+
+def dinov2() -> str:
+    names, small = ["last_hidden_state", "pooler_output"], {"num_hidden_layers": 2}
+    file, rgb = from_transformers("Dinov2", "Model", names, image_size=SIDE, patch_size=16, **small)
+    Path("card.yaml").write_text(f"source: {file}\ninput: {{crop_fraction: 1}}")
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    (wanted,) = torch.nn.functional.normalize(raw_outputs(file, (pixels(rgb) - mean) / std)[1])
+    return f"cosine {ours('card.yaml', rgb) @ wanted.numpy():.6f}"
+
+
+def supervision() -> str:
+    import supervision as sv
+
+    masks = np.random.default_rng(0).random((2, SIDE, SIDE)) > 0.5
+    boxes = [[1, 2, 30, 40], [5, 6, 70, 80]]
+    found = flowlane.Detections(boxes, [0.9, 0.8], [0, 1], ["a", "b"], mask=masks, track_id=[4, 5])
+    theirs = found.to_supervision()
+    sv.LabelAnnotator().annotate(sv.MaskAnnotator().annotate(picture(SIDE), theirs), theirs)
+    nothing = flowlane.Detections.from_supervision(sv.Detections.empty()).to_supervision()
+    return (
+        f"the same again: {flowlane.Detections.from_supervision(theirs) == found}, {len(nothing)}"
+    )
+
+
+CASES = {
+    **{
+        name: functools.partial(ultralytics, name)
+        for name in ("yolo11n", "yolo11n-seg", "yolo11n-pose", "yolo11n-obb", "yolo26n-sem")
+    },
+    **{
+        name: functools.partial(ultralytics, name, nms=False)
+        for name in ("yolov10n", "yolo26n", "yolo26n-seg", "yolo26n-pose", "yolo26n-obb")
+    },
+    "yolo11n-nms": functools.partial(ultralytics, "yolo11n", nms=True, conf=1e-4),
+    "rtdetr-l": functools.partial(ultralytics, "rtdetr-l"),
+    "yolov5n": yolov5,
+    "rt-detr": functools.partial(rt_detr, "RTDetr"),
+    "d-fine": functools.partial(rt_detr, "DFine"),
+    "segformer": segformer,
+    "dinov2": dinov2,
+    "supervision": supervision,
+}
+
+if __name__ == "__main__":
+    for case in sys.argv[1:] or CASES:
+        torch.manual_seed(0)
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            print(f"{case:<14}{CASES[case]()}", flush=True)
