@@ -54,8 +54,11 @@ def ours(model: str, rgb: np.ndarray, **params):
 
 
 def fitting_score(model: str, rgb: np.ndarray) -> float:
-    scores = ours(model, rgb, score=1e-6).score
-    return float(scores[: FOUND + 1][-2:].mean())
+    """Between two different scores: we keep a box that has just the score, and they do not."""
+    scores = ours(model, rgb, score=1e-6).score[: 2 * FOUND]
+    gaps = -np.diff(scores[(first := min(FOUND, len(scores) - 1) - 1) :])
+    last = first + int((gaps > 1e-4 * scores[first]).argmax())
+    return float(scores[last : last + 2].mean())
 
 
 def matched(found, boxes, scores, classes, height: int = SIDE) -> tuple[np.ndarray, str]:
@@ -69,8 +72,18 @@ def matched(found, boxes, scores, classes, height: int = SIDE) -> tuple[np.ndarr
     return apart.argmin(axis=1), f"{counts} within {apart.min(axis=1).max():.3f} px"
 
 
+def greedy_nms(boxes, scores, iou: float, iou_func) -> torch.Tensor:
+    """In their NMS for oriented boxes, a box that was removed still removes others."""
+    overlaps, kept = iou_func(boxes, boxes), []
+    for row in scores.argsort(descending=True).tolist():
+        if not (overlaps[row, kept] > iou).any():
+            kept.append(row)
+    return torch.tensor(kept)
+
+
 def ultralytics(config: str, **export) -> str:
     from ultralytics import RTDETR, YOLO
+    from ultralytics.utils.nms import TorchNMS
 
     kind = RTDETR if "rtdetr" in config else YOLO
     made = kind(f"{config}.yaml")
@@ -84,6 +97,8 @@ def ultralytics(config: str, **export) -> str:
         return f"{len(found)} classes, {same / wanted.size:.1%} of the pixels the same"
     found = ours(file, rgb, score=(score := fitting_score(file, rgb)))
     predictor = YOLO(file, task=made.task)
+    if made.task == "obb":
+        TorchNMS.fast_nms = staticmethod(greedy_nms)
     (theirs,) = predictor.predict(rgb[..., ::-1], imgsz=SIDE, conf=score, retina_masks=True)
     boxes = theirs.boxes or theirs.obb
     rows, text = matched(found, boxes.xyxy, boxes.conf, boxes.cls, len(rgb))
