@@ -6,12 +6,13 @@ params:
   margin: 0
   batch: 8
   once_per_track: false   # true tracks the objects, and runs it once for each
+  track_score: 0.6        # the tracker's `score`
 nodes:
   found:
     graph: detect
     inherit_params: true
     with: {video: false, audio: false, publish: null}
-  tracks: {use: track, input: found, enabled: $once_per_track}
+  tracks: {use: track, input: found, with: {score: $track_score}, enabled: $once_per_track}
   crops:
     use: crop
     input: [frames, tracks]

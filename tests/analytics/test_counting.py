@@ -6,7 +6,7 @@ import flowlane
 from flowlane import Detections, GraphError, NodeError, Stream
 from tests.support import models
 from tests.support.inline import answer
-from tests.support.runs import chain, lines, values
+from tests.support.runs import chain, events, lines, values, watch
 from tests.support.scenes import at, timed
 
 LINE = [0, 500, 3000, 500]
@@ -123,6 +123,18 @@ def test_filter(options, rows):
 def test_degenerate_shapes(use, options, message):
     with pytest.raises(GraphError, match=message):
         chain((use, {"options": options})).check()
+
+
+@pytest.mark.parametrize(
+    ("line", "reasons"),
+    [([0, 0.5, 1, 0.5], ["percentages"]), (LINE, ["outside the frame"]), ([0, 9, 3000, 9], [])],
+)
+def test_a_line_that_nothing_can_cross_is_pointed_out_once(line, reasons):
+    graph = chain(lambda picture: at(), ("line_count", {"options": {"line": line}}))
+    seen = watch(graph)
+    values(graph, [np.zeros((48, 64, 3), np.uint8)] * 3)
+    for event, reason in zip(events(seen, "shape_misplaced"), reasons, strict=True):
+        assert reason in event.fields["reason"]
 
 
 def test_what_counting_lacks_is_named():

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import flowlane
-from flowlane import Classes, Detections, Frame, Stream, Transform
+from flowlane import Classes, Detections, Frame, NodeError, Stream, Transform
 from tests.support import clips, models
 from tests.support.runs import values
 from tests.support.scenes import at, bright_box
@@ -145,3 +145,41 @@ def test_the_bundled_cascade_crops_at_full_resolution(tmp_path):
     ]
     found = {(result.stream, *result["detections"].kind) for result in graph.run(*streams)}
     assert found == {("r", "red"), ("g", "green"), ("b", "blue")}
+
+
+@pytest.mark.parametrize("left", [0, 100])
+def test_an_empty_tile_may_lack_the_columns_of_the_others(left):
+    def spot(tile):
+        return (
+            Detections([[9, 9, 20, 20]], [1], [0], age=[7]) if tile.box[0] == left else Detections()
+        )
+
+    graph = flowlane.Graph()
+    graph.add("tiles", "tile", options={"size": 100, "overlap": 0, "whole": False})
+    graph.add("all", "stitch", "tiles", graph.add("found", spot, "tiles", each=True))
+    assert values(graph, [np.zeros((100, 200, 3), np.uint8)])[0].age.tolist() == [7]
+
+
+def test_results_that_fit_no_column():
+    found = at((50, 150), (99, 150))
+    with pytest.raises(NodeError, match=r"'kind' need one shape, but have \[30\] and \[79\]"):
+        values(cascade(lambda crop: np.ones(crop.box[0]), lambda n: found), [0])
+
+
+def test_detections_with_blanks_equal_themselves():
+    assert at((1, 1), kind_score=[np.nan]) == at((1, 1), kind_score=[np.nan])
+
+
+@pytest.mark.parametrize("name", ["track", "blur", "tiled", "cascade"])
+def test_a_classifier_in_place_of_the_detector(name, tmp_path):
+    model = models.mean_colour(tmp_path / "m.onnx")
+    graph = flowlane.load(name, model=model, **{"second_model": model} if name == "cascade" else {})
+    with pytest.raises(NodeError, match="not Classes; is the model a detector"):
+        graph.run([np.zeros((64, 64, 3), np.uint8)], out=tmp_path / "o").wait()
+
+
+def test_the_bundled_cascade_can_track_by_another_score(tmp_path):
+    params = {"model": models.one_box(tmp_path / "m.onnx"), "once_per_track": True}
+    params["second_model"] = models.mean_colour(tmp_path / "colour.onnx")
+    graphs = (flowlane.load("cascade", track_score=score, **params) for score in (0.3, 0.95))
+    assert [len(values(g, [np.zeros((64, 64, 3), np.uint8)])[0]) for g in graphs] == [1, 0]

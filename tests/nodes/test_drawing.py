@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import flowlane
-from flowlane import Detections, FlowlaneError
+from flowlane import Detections, FlowlaneError, NodeError
 from tests.support import clips, models
 from tests.support.runs import events, values, watch
 from tests.support.scenes import at
@@ -98,3 +98,31 @@ def test_plot_and_reprs(tmp_path):
     assert repr(run.stats()).startswith("Summary(finished: 1 done, 0 dropped")
     with pytest.raises(FlowlaneError, match="keep_frames=True"):
         next(iter(graph.run([BLACK]))).plot()
+
+
+def test_tags_make_room_for_each_other():
+    def ink(*boxes):
+        found = Detections(boxes, [0.9] * len(boxes), [0] * len(boxes), ["person"] * len(boxes))
+        brightest = drawn("annotate", found).max(axis=2)
+        return ((brightest > 0) & (brightest < 200)).sum()
+
+    assert ink([50, 100, 90, 200], [60, 102, 99, 200]) == 2 * ink([50, 100, 90, 200]) > 0
+
+
+@pytest.mark.parametrize(("rows", "value"), [(slice(4), np.nan), (slice(None), np.inf)])
+def test_a_model_that_overflows_is_no_empty_scene(tmp_path, rows, value):
+    table = np.zeros((1, 84, 84), "f4")
+    table[0, 4, 0] = 0.9
+    table[0, rows] = value
+    model = models.constant(tmp_path / "m.onnx", {"o": table}, metadata={"task": "detect"})
+    with pytest.raises(NodeError, match="gave NaN or infinity"):
+        flowlane.load("blur", model=model).run([NOISE], out=tmp_path / "o").wait()
+
+
+def test_a_frame_whose_tiles_were_all_skipped_is_hidden():
+    graph = flowlane.Graph()
+    graph.add("frames", "decode")
+    graph.add("tiles", "tile", "frames", options={"size": 256})
+    graph.add("found", lambda tile: None, "tiles", each=True)
+    graph.add("hidden", "blur", "frames", graph.add("all", "stitch", "tiles", "found"))
+    assert detail(values(graph, [NOISE])[0]) < 1

@@ -156,6 +156,14 @@ def test_a_labels_file_of_the_wrong_length(detect, tmp_path):
         detect({"o": table}, "labels: names.txt", **metadata)
 
 
+def test_keypoints_by_the_card(detect):
+    table, metadata = head("yolov8", "pose", [30, 20, 1, 2])
+    found = detect({"o": table}, 'version: "1"\nkeypoints: [2, 2]', **metadata)
+    assert found.keypoints.tolist() == [[[60, 8, 1], [2, -28, 1]]]
+    with pytest.raises(ModelError, match=r"keypoints are \[count, 2\]"):
+        detect({"o": table}, "keypoints: [1, 4]", **metadata)
+
+
 def first_frames(data, video, model, **params):
     graph = flowlane.load("detect", model=model, every=10, **params)
     return list(graph.run(data / "videos" / video, keep_frames=True))

@@ -64,7 +64,7 @@ class _Table:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or vars(self).keys() != vars(other).keys():
             return False
-        return all(np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items())
+        return all(_is_same(mine, vars(other)[name]) for name, mine in vars(self).items())
 
     def to_json(self) -> list[dict[str, Any]]:
         columns = dict(vars(self))
@@ -84,6 +84,11 @@ class _Table:
         usual = ("box", "score", "class_id", "label", "track_id")
         others = ", ".join(name for name in vars(self) if name not in usual)
         return f"{type(self).__name__}({', '.join(shown + more)}{others and f'; with {others}'})"
+
+
+def _is_same(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """NaN stands for a missing value, so it equals itself."""
+    return np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f")
 
 
 def _rows(columns: Mapping[str, NDArray[Any]]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 import flowlane
 from flowlane import Context, Detections
+from flowlane_nodes.analytics.inputs import require_boxes
 from flowlane_nodes.analytics.shapes import Anchor, Points, Shape, anchors, contains
 from flowlane_nodes.analytics.zone import check_polygon
 from flowlane_nodes.models.card import Share
@@ -33,6 +34,7 @@ class Filter:
         self._anchor = anchor
 
     def __call__(self, found: Detections, ctx: Context) -> Detections:
+        require_boxes(found)
         area, (least, most) = (found.box[:, 2:] - found.box[:, :2]).prod(axis=1), self._areas
         kept = (area >= (least or 0)) & (area <= (np.inf if most is None else most))
         if self._score is not None:
@@ -42,5 +44,5 @@ class Filter:
             labels = np.array(list(map(str, self._classes)), np.str_)
             kept &= np.isin(found.label, labels) | np.isin(found.class_id, ids)
         if self._polygon is not None:
-            kept &= contains(self._polygon.on(ctx.size), anchors(found.box, self._anchor))
+            kept &= contains(self._polygon.on(ctx), anchors(found.box, self._anchor))
         return found[kept]

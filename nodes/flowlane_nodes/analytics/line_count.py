@@ -9,7 +9,8 @@ import numpy as np
 
 import flowlane
 from flowlane import Context, Detections, GraphError
-from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent, track_ids
+from flowlane_nodes.analytics.inputs import require_boxes, track_ids
+from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent
 from flowlane_nodes.analytics.shapes import Anchor, Length, Points, Shape, anchors, pixels, side
 from flowlane_nodes.layouts.base import Array
 
@@ -72,7 +73,7 @@ class LineCount:
     def __call__(self, found: Detections | None, ctx: Context) -> LineCounts | None:
         if self._line is None:
             return None
-        line = self._line.on(ctx.size)
+        line = self._line.on(ctx)
         crossings = [] if found is None else self._crossings(found, line, ctx.seconds)
         for crossing in crossings:
             counts = dict(self._totals.get(crossing["label"], {"entered": 0, "exited": 0}))
@@ -83,6 +84,7 @@ class LineCount:
         return LineCounts(entered, exited, self._totals, crossings, line.tolist())
 
     def _crossings(self, found: Detections, line: Array, now: float) -> list[dict[str, Any]]:
+        require_boxes(found)
         self._walkers.forget(now - LONGER_THAN_ANY_TRACK)
         (start, end), points = line, anchors(found.box, self._anchor)
         length = math.dist(start, end)

@@ -4,8 +4,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from flowlane import Detections
-
 T = TypeVar("T")
 
 LONGER_THAN_ANY_TRACK = 60.0  # seconds that one may go unseen
@@ -27,9 +25,3 @@ class Recent(Generic[T]):
             track_id, (_, value) = self._entries.popitem(last=False)
             forgotten.append((track_id, value))
         return forgotten
-
-
-def track_ids(found: Detections, needed_by: str) -> list[int]:
-    if found.track_id is None and len(found):
-        raise ValueError(f"{needed_by} needs track ids; put a `track` node before it")
-    return [] if found.track_id is None else found.track_id.tolist()

@@ -1,13 +1,12 @@
 """Lines and polygons as users write them, and where boxes stand."""
 
-import functools
 import math
 from itertools import combinations
 from typing import Literal
 
 import numpy as np
 
-from flowlane import GraphError
+from flowlane import Context, GraphError
 from flowlane_nodes.layouts.base import Array
 
 Length = float | str
@@ -41,17 +40,33 @@ class Shape:
         self._lengths = [length for part in parts for length in part]
         if len(self._lengths) % 2 or {len(part) for part in parts} not in ({1}, {2}, set()):
             raise GraphError(f"option '{option}': each point needs an x and a y")
-        self.on = functools.lru_cache(4)(self._on)
-        self.on(_ANY_FRAME)
+        self._points = self._placed(_ANY_FRAME)
+        self._size: tuple[int, int] | None = 0, 0
 
-    def _on(self, size: tuple[int, int] | None) -> Array:
-        """Its points in the pixels of a frame of this size."""
+    def on(self, ctx: Context) -> Array:
+        """Its points in the pixels of this frame."""
+        if (size := ctx.size) != self._size:
+            self._points, self._size = self._placed(size), size
+            if size and (reason := _why_useless(self._points, size)):
+                ctx.event("shape_misplaced", "warning", option=self._option, reason=reason)
+        return self._points
+
+    def _placed(self, size: tuple[int, int] | None) -> Array:
         try:
             values = [pixels(x, size and size[index % 2]) for index, x in enumerate(self._lengths)]
             points = np.reshape(values, (-1, 2))
             return _checked_line(points) if self._is_line else _checked_polygon(points)
         except GraphError as error:
             raise GraphError(f"option '{self._option}': {error}") from None
+
+
+def _why_useless(points: Array, size: tuple[int, int]) -> str | None:
+    """Either mistake would count nothing, and look like an empty scene."""
+    if np.abs(points).max() <= 1:
+        return "it is one pixel across; write shares of the frame as percentages, such as 50%"
+    if (points.min(axis=0) > size).any() or (points.max(axis=0) < 0).any():
+        return f"it lies outside the frame, which is {size[0]}x{size[1]}"
+    return None
 
 
 def _checked_line(points: Array) -> Array:

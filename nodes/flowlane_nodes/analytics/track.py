@@ -5,6 +5,7 @@ import numpy as np
 
 import flowlane
 from flowlane import Context, Detections, Duration, box_iou
+from flowlane_nodes.analytics.inputs import require_boxes
 from flowlane_nodes.analytics.motion_model import MovingBoxes
 from flowlane_nodes.layouts.base import Array
 from flowlane_nodes.models.card import Share
@@ -27,6 +28,7 @@ class Track:
         self._count, self._has_warned = 0, False
 
     def __call__(self, found: Detections, ctx: Context) -> Detections:
+        require_boxes(found)
         now, box = ctx.seconds, found.box
         is_first = self._advance(now, ctx)
         usable = np.isfinite(box).all(axis=1) & (box[:, 2:] > box[:, :2]).all(axis=1)

@@ -7,6 +7,7 @@ from typing import Any
 
 import flowlane
 from flowlane import Context, Detections, Duration
+from flowlane_nodes.analytics.inputs import require_boxes
 from flowlane_nodes.analytics.recent import Recent
 from flowlane_nodes.analytics.shapes import Anchor, Points, Shape, anchors, contains
 
@@ -53,8 +54,9 @@ class Zone:
     def __call__(self, found: Detections | None, ctx: Context) -> Occupancy | None:
         if self._polygon is None:
             return None
-        polygon, now, inside = self._polygon.on(ctx.size), ctx.seconds, []
+        polygon, now, inside = self._polygon.on(ctx), ctx.seconds, []
         if found is not None:  # or else nothing has moved
+            require_boxes(found)
             self._present = found[contains(polygon, anchors(found.box, self._anchor))]
         ids = [] if self._present.track_id is None else self._present.track_id.tolist()
         for track_id, label in zip(ids, self._present.label.tolist(), strict=False):

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 import flowlane
 from flowlane import Context, Detections, Frame
-from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent, track_ids
+from flowlane_nodes.analytics.inputs import require_boxes, track_ids
+from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent
 from flowlane_nodes.cascade.parts import Crop, Crops, Memo
 
 Margin = Annotated[float, Meta(ge=0, le=10)]
@@ -44,6 +45,7 @@ class CropDetections:
     def __call__(
         self, frame: Frame | NDArray[np.uint8], found: Detections, ctx: Context
     ) -> list[Crop | None]:
+        require_boxes(found)
         frame, crops = Frame.of(frame), Crops([None] * len(found))
         if self._memos is not None:
             self._memos.forget(ctx.seconds - LONGER_THAN_ANY_TRACK)

@@ -40,10 +40,7 @@ class Merge:
             known = {} if self._is_guessing else self._blanks
             fresh = {key: _blank(value) for key, value in row.items() if key not in known}
             self._blanks, self._is_guessing = known | fresh, False
-        columns = {
-            key: np.array([blank, *((row or {}).get(key, blank) for row in rows)])[1:]
-            for key, blank in self._blanks.items()
-        }
+        columns = {key: _column(key, blank, rows) for key, blank in self._blanks.items()}
         return found.replace(**columns)
 
     def _columns(self, result: Any, crop: Crop | None) -> dict[str, Any] | None:
@@ -57,6 +54,14 @@ class Merge:
         if isinstance(result, Mapping):
             return {f"{self._name}_{key}": x for key, x in result.items() if x is not None}
         return None if result is None else {self._name: result}
+
+
+def _column(key: str, blank: Any, rows: list[dict[str, Any] | None]) -> Any:
+    values = [blank, *((row or {}).get(key, blank) for row in rows)]
+    if len(shapes := {np.shape(value) for value in values}) > 1:
+        sizes = " and ".join(str(list(shape)) for shape in sorted(shapes))
+        raise ValueError(f"the results for the column '{key}' need one shape, but have {sizes}")
+    return np.array(values)[1:]
 
 
 def _blank(like: Any) -> Any:

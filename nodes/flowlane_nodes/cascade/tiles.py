@@ -8,6 +8,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from flowlane import Detections, Frame, Mask, box_iou
+from flowlane_nodes.analytics.inputs import require_boxes
 from flowlane_nodes.cascade.parts import Crop
 from flowlane_nodes.layouts.base import Array
 from flowlane_nodes.models.card import Share
@@ -44,11 +45,18 @@ def _spans(length: int, side: int, overlap: float) -> list[tuple[int, int]]:
     ]
 
 
-def stitch(tiles: list[Crop], found: list[Detections], *, iou: Share = 0.5) -> Detections:
+def stitch(
+    tiles: list[Crop], found: list[Detections | None], *, iou: Share = 0.5
+) -> Detections | None:
     """Join the tiles' detections into the frame's, with each object once."""
     pairs = [(t, d) for t, d in zip(tiles, found, strict=True) if d is not None]
-    if not pairs:
-        return Detections()
+    if tiles and not pairs:  # no tile was looked at, which `blur` must not take for an empty scene
+        return None
+    for _, own in pairs:
+        require_boxes(own)
+    if not any(len(own) for _, own in pairs):
+        return pairs[0][1] if pairs else Detections()
+    pairs = [(part, own) for part, own in pairs if len(own)]  # an empty one may lack columns
     moved = [part.to_frame(own).columns for part, own in pairs]
     joined = Detections(**{key: np.concatenate([own[key] for own in moved]) for key in moved[0]})
     is_cut = np.concatenate([_is_cut(part, own.box) for part, own in pairs])

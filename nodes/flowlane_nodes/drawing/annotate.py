@@ -106,11 +106,13 @@ class Annotate:
             if found.keypoints is not None:
                 pen.lines(_skeleton(found.keypoints[row]), color, dots=True)
         texts = [column for name, column in found.columns.items() if column.dtype.kind == "U"]
-        for row, color in enumerate(colors if self._labels else ()):
+        # The first tags get the best places, and ids keep their order from frame to frame.
+        order = np.argsort(ids or -found.score, kind="stable").tolist()
+        for row in order if self._labels else ():
             words = [str(column[row]) for column in texts]
             words.insert(1, f"#{ids[row]}" if ids else f"{found.score[row]:.2f}")
             words += [f"{stays[ids[row]]:.1f} s"] if ids and ids[row] in stays else []
-            pen.tag(words, found.box[row, 0], found.box[row, 1] - pen.tag_height, color)
+            pen.tag(words, found.box[row, 0], found.box[row, 1] - pen.tag_height, colors[row])
 
 
 def _skeleton(points: NDArray[Any]) -> list[NDArray[Any]]:

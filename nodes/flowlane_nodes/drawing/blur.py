@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from flowlane import Detections, Frame
+from flowlane_nodes.analytics.inputs import require_boxes
 from flowlane_nodes.cascade.crop import Margin, widened
 
 _CELLS = 5  # along a box's longer side: too few to know a face by, whatever its size
@@ -21,6 +22,8 @@ def blur(
 ) -> Frame:
     """Hide each detection. If the detector skipped the frame, hide all of it."""
     frame = Frame.of(frame)
+    if found is not None:
+        require_boxes(found)
     if found is None or not np.isfinite(found.box).all():
         areas = [(0, 0, frame.width, frame.height)]
     else:

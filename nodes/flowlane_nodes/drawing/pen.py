@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
-from flowlane import Mask
+from flowlane import Mask, box_iou
 from flowlane_nodes.drawing.fonts import lettering
 
 Rgb = tuple[int, ...]
@@ -33,6 +33,7 @@ class Pen:
         self._points = max(10, round(sum(image.size) / 110))
         self.tag_height = round(self._points * 1.4)
         self.missing = ""
+        self._tags = np.empty((0, 4))
 
     def box(self, box: Sequence[float], color: Rgb) -> None:
         (left, right), (top, bottom) = sorted(box[::2]), sorted(box[1::2])
@@ -45,12 +46,21 @@ class Pen:
         gap = round(self._points / 3)
         width = sum(word.mask.width + gap for word in set_words) + gap
         x = round(max(0, min(left, self._image.width - width)))
-        y = round(max(0, min(top, self._image.height - self.tag_height)))
+        y = self._free_row(x, top, width)
         self._draw.rounded_rectangle((x, y, x + width, y + self.tag_height), self.width, color)
         for word in set_words:
             self._image.paste(_INK, (x + gap, y), word.mask)
             x += word.mask.width + gap
             self.missing += word.missing
+
+    def _free_row(self, left: int, top: float, width: int) -> int:
+        """A tag moves up or down by its height, if it then covers less of the others."""
+        height = self.tag_height + 1
+        tops = np.rint(top + np.array([0, -height, height])).clip(0, self._image.height - height)
+        places = np.array([[left, y, left + width, y + height] for y in tops.clip(0)])
+        best = places[box_iou(places, self._tags).sum(axis=1).argmin()]
+        self._tags = np.vstack([self._tags, best])
+        return int(best[1])
 
     def lines(self, paths: Sequence[ArrayLike], color: Rgb, *, dots: bool = False) -> None:
         """With `dots`, a point is marked wherever a path has one."""

@@ -73,6 +73,10 @@ class Card(Struct, frozen=True):
     ) = None
     quantization: dict[str, Scale] | None = None
 
+    def __post_init__(self) -> None:
+        if self.keypoints and self.keypoints[1] not in (2, 3):
+            raise ValueError("keypoints are [count, 2] for x and y, or [count, 3] with a score")
+
 
 def read_card(path: Path) -> Card:
     try:
@@ -82,6 +86,7 @@ def read_card(path: Path) -> Card:
             if version != str(FORMAT_VERSION):
                 problem = f"this Flowlane reads cards of version {FORMAT_VERSION}, not {version}"
                 raise ConfigError(problem, document["version"].line)
+            del document["version"]  # which may be in quotes
         card: Card = convert(document, Card)
     except ConfigError as error:
         raise ModelError(error.at(path)) from None

@@ -108,11 +108,15 @@ class Postprocess:
 
     def _refuse_nan(self, outputs: Outputs, tolerated: float) -> None:
         for name, values in outputs.items():
-            if np.count_nonzero(np.isnan(values)) > tolerated * values.size:
-                raise ModelError(
-                    f"{self._model.name} gave NaN in '{name}'; if it runs in half precision,"
-                    " set the provider's `fp16` to false"
-                )
+            # Minus infinity is how some models rule a class out.
+            if np.count_nonzero(np.isnan(values) | (values == np.inf)) > tolerated * values.size:
+                raise self._broken(f"in '{name}'")
+
+    def _broken(self, where: str) -> ModelError:
+        return ModelError(
+            f"{self._model.name} gave NaN or infinity {where}; if it runs in half precision,"
+            " set the provider's `fp16` to false"
+        )
 
     def _classes(self, scores: Array) -> Classes:
         ids = np.arange(len(scores)) if self._wanted is None else np.unique(self._wanted)
@@ -138,6 +142,8 @@ class Postprocess:
         found = layout.candidates(outputs, transform.input_size, least)
         in_frame = transform.to_frame(found.box)
         usable = np.isfinite(found.box).all(axis=1) & np.isfinite(found.score + found.class_id)
+        if usable.size and not usable.any():  # it saw something, so this is no empty scene
+            raise self._broken("for each thing that it found")
         usable &= (in_frame[:, 2:] > in_frame[:, :2]).all(axis=1) & (found.class_id >= 0)
         if self._wanted is not None:
             usable &= np.isin(found.class_id, self._wanted)
