@@ -1,6 +1,6 @@
 """Output layouts: how each family of models is recognised, fed and decoded."""
 
-from flowlane_nodes.layouts.base import Candidates, DetectionLayout, Layout
+from flowlane_nodes.layouts.base import Layout
 from flowlane_nodes.layouts.classification import Classification, Embedding
 from flowlane_nodes.layouts.detr import Detr, RtDetr
 from flowlane_nodes.layouts.faces import UltraFace, YuNet
@@ -16,5 +16,3 @@ LAYOUTS: dict[str, Layout] = {
         *(YuNet(), UltraFace(), Semantic(), Classification(), Embedding()),
     )
 }
-
-__all__ = ["LAYOUTS", "Candidates", "DetectionLayout", "Layout"]

@@ -13,7 +13,8 @@ from msgspec import json, structs, to_builtins
 
 from flowlane import ModelError
 from flowlane.config import ConfigError, convert, find_plugin, plugin_names, unknown
-from flowlane_nodes.layouts import LAYOUTS, Layout
+from flowlane_nodes.layouts import LAYOUTS
+from flowlane_nodes.layouts.base import Layout
 from flowlane_nodes.layouts.own import OwnLayout
 from flowlane_nodes.models import artifact, torch_source
 from flowlane_nodes.models.card import Card, ProviderChoice, Scale, read_card
