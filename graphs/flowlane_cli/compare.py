@@ -58,9 +58,9 @@ def compare(
             found += checks.latency(old, new, rise)
         if Topic.agreement not in (skip or ()):
             found.append(checks.detections(old, new, least, iou))
+        notes = [*sides.differences(old[0], new[0]), *sides.resumptions([*old, *new])]
     verdicts = {check.verdict for check in found}
     verdict = next((word for word in ("regression", "inconclusive") if word in verdicts), "pass")
-    notes = list(sides.differences(old[0], new[0]))
     if len(old) == len(new) == 1:
         notes.append("with one run a side, their noise is not known")
     if as_json:

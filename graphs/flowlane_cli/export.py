@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 import flowlane
+from flowlane import OutputError
 from flowlane_cli.arguments import JsonOption, OverwriteOption, RunArgument
 from flowlane_cli.files import refuse_to_replace
-from flowlane_cli.terminal import print_json, refusing_bad_input, visible
+from flowlane_cli.terminal import print_json, refusing_bad_input, visible, warn
 
 
 class Table(StrEnum):
@@ -41,7 +42,11 @@ def export(
     usual = {Format.csv: f"{table}.csv", Format.coco: "coco.json", Format.mot: "mot"}
     path = out or folder / usual[format]
     with refusing_bad_input():
+        if format is not Format.csv and table is not Table.results:
+            raise OutputError(f"--table {table} is for CSV; {format} holds only detections")
         run = flowlane.read(folder)
+        if not run.is_whole:
+            warn(f"some files of '{folder}' were deleted, so this covers only what is left")
         if format is Format.mot:
             for file in path.glob("*.txt"):
                 refuse_to_replace(file, overwrite)

@@ -1,6 +1,7 @@
 import json
 import shutil
 import time
+from itertools import count
 
 import pytest
 
@@ -86,6 +87,10 @@ def test_classifiers_are_compared_by_their_best_class(tmp_path):
         ([100, 130, 70], [40, 45, 35], "regression"),
         ([100, 101, 99], [97, 98, 96], "pass"),
         ([100, 101, 99], [50], "regression"),
+        ([100, 125], [56], "regression"),
+        ([100], [44, 56], "regression"),
+        ([100, 125], [85], "inconclusive"),
+        ([100, 300], [85], "inconclusive"),
     ],
 )
 def test_repeated_runs_and_their_noise(tmp_path, old, new, verdict):
@@ -124,3 +129,33 @@ def test_bad_input(tmp_path):
     assert "20 frames in one" in refusal("compare", old, made(tmp_path / "b", detector(), range(9)))
     assert "no folder matches" in refusal("compare", old, tmp_path / "x*")
     assert "takes a percentage" in refusal("compare", old, old, "--max-slowdown", "0.1")
+
+
+def stopped(folder, node, frames):
+    def numbers():
+        for number in count():
+            if number == frames:
+                run.close()
+            yield number
+
+    run = chain(node).run(Stream(numbers(), name="s"), out=folder)
+    assert run.wait().state == "stopped"
+    return folder
+
+
+def test_a_stopped_run_answers_for_the_frames_that_it_lost_at_its_end(tmp_path):
+    old = stopped(tmp_path / "a", detector(), 60)
+    shorter = stopped(tmp_path / "b", detector(), 30)
+    assert checks(old, shorter, *ONLY_BOXES)["agreement"]["candidate"] == 1
+    broken = stopped(tmp_path / "c", detector(fails=range(5, 99)), 30)
+    assert checks(old, broken, *ONLY_BOXES, code=1)["agreement"]["candidate"] < 0.2
+
+
+def test_a_resumed_run_is_pointed_out(tmp_path):
+    clip = clips.numbered(tmp_path / "clip.mp4", 5)
+    old, new = made(tmp_path / "a", "decode", clip), made(tmp_path / "b", "decode", clip)
+    chain("decode").run(clip, out=new, resume=True).wait()
+    notes = answer("compare", old, new, *ONLY_BOXES)["notes"]
+    assert [note.split("'")[1] for note in notes if "was resumed" in note] == [str(new)]
+    assert "was resumed" in " ".join(answer("report", new)["notes"])
+    assert "was resumed" not in " ".join(answer("report", old)["notes"])

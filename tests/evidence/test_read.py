@@ -2,6 +2,7 @@ import csv
 import json
 import random
 import subprocess
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import flowlane
 from flowlane import Detections, OutputError, Stream
 from tests.support import clips
-from tests.support.inline import answer, refusal
+from tests.support.inline import answer, flowlane_command, refusal
 from tests.support.runs import chain, command_line, eventually, lines
 
 
@@ -46,6 +47,36 @@ def test_a_run_whose_oldest_files_were_deleted(tmp_path):
     assert (run.is_whole, run.summary.frames.done) == (False, 600)
     assert frames == list(range(frames[0], 600))
     assert frames[0] > 0
+
+
+@pytest.mark.parametrize("stem", ["evidence", "results"])
+@pytest.mark.parametrize("place", [1, -1])
+def test_any_missing_file_is_noticed(tmp_path, stem, place):
+    recorded(tmp_path, frames=600, max_file_size="10kB")
+    assert not flowlane_command("export", tmp_path).stderr
+    sorted(tmp_path.glob(f"{stem}.*.jsonl"))[place].unlink()
+    assert not flowlane.read(tmp_path).is_whole
+    assert "only what is left" in flowlane_command("export", tmp_path, "--overwrite").stderr
+    found = answer("compare", tmp_path, tmp_path)
+    assert (found["verdict"], found["checks"][-1]["name"]) == ("inconclusive", "agreement")
+
+
+def test_export_makes_its_folder_and_ignores_no_option(tmp_path):
+    recorded(tmp_path)
+    for kind in ("csv", "coco"):
+        assert answer("export", tmp_path, "--format", kind, "--out", tmp_path / kind / "x")["rows"]
+    assert "not for the evidence" in refusal("export", tmp_path, "--table=evidence", "--output=n0")
+    assert "is for CSV" in refusal("export", tmp_path, "--table=events", "--format=mot")
+
+
+def test_the_docs_example_works_without_detections(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/reports.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    graph = flowlane.Graph()
+    graph.add("detections", lambda n: boxes(0), graph.add("raw", abs))
+    graph.run(range(3), out="runs/today").wait()
+    exec(page.split("```python")[1].split("```")[0], names := {})
+    assert (len(names["people"]), len(names["slowest"])) == (0, 3)
 
 
 def test_no_line_is_missed_while_the_run_rotates_its_files(tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -19,6 +19,17 @@ def parts(folder: Path, stem: str) -> dict[float, Path]:
     pattern = re.compile(rf"{stem}(?:\.([0-9]{{4,}}))?\.jsonl")
     matches = ((pattern.fullmatch(path.name), path) for path in folder.iterdir())
     return dict(sorted((float(match[1] or "inf"), path) for match, path in matches if match))
+
+
+def has_no_gap(numbers: Iterable[float], newest: int = 1) -> bool:
+    """Whether the rotated parts count up from 1, at least as far as the one before `newest`."""
+    rotated = [number for number in numbers if number < math.inf]
+    return newest - 1 <= len(rotated) == max(rotated, default=0)
+
+
+def count_lines(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
 
 
 def whole_lines(file: IO[bytes], decoder: msgspec.json.Decoder[T]) -> Iterator[tuple[bytes, T]]:

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from flowlane.errors import OutputError
 from flowlane.evidence.reports import Event, FrameReport
 from flowlane.evidence.summary import FORMAT_VERSION, Summary
 from flowlane.stored import datasets, lines, rows
-from flowlane.stored.files import ANY_LINE, all_lines, parts
+from flowlane.stored.files import ANY_LINE, all_lines, count_lines, has_no_gap, parts, whole_lines
 from flowlane.stored.recount import recount
 
 _FIRST_COLUMNS = {
@@ -57,17 +58,33 @@ class StoredRun:
 
     @property
     def is_whole(self) -> bool:
-        """False if `keep_files` has had the oldest evidence or results deleted."""
+        """False if a file of evidence or results is missing, as after `keep_files`."""
         with self._reading():
-            first = min(parts(self.path, "results"), default=1)
-        return self.provenance["part"] == 1 and first in (1, float("inf"))
+            return self._has_all_evidence() and self._has_all_results()
+
+    def _has_all_evidence(self) -> bool:
+        newest = 1  # only the current file's header tells how many came before it
+        with suppress(FileNotFoundError), (self.path / "evidence.jsonl").open("rb") as file:
+            for _, header in islice(whole_lines(file, ANY_LINE), 1):
+                newest = part if isinstance(part := header.get("part"), int) else 1
+        return self.provenance["part"] == 1 and has_no_gap(parts(self.path, "evidence"), newest)
+
+    def _has_all_results(self) -> bool:
+        files = parts(self.path, "results")
+        if not has_no_gap(files):
+            return False
+        # These have no header, so only their count shows that the last rotated one is gone.
+        with suppress(ValueError):
+            if files and (last := self._last_summary()) and last.state in ("finished", "stopped"):
+                return sum(map(count_lines, files.values())) >= last.frames.done
+        return True
 
     @cached_property
     def summary(self) -> Summary:
         """Of a run that has not ended, it is counted from the evidence, which is newer."""
         with self._reading():
             last = self._last_summary()
-            if last is not None and (last.state != "running" or self.provenance["part"] != 1):
+            if last is not None and (last.state != "running" or not self._has_all_evidence()):
                 return last
             return recount(self.reports(), self.provenance, last)
 
@@ -136,6 +153,8 @@ class StoredRun:
         tables["events"] = self.events
         if table not in tables:
             raise OutputError(unknown("table", table, tables))
+        if output is not None and table != "results":
+            raise OutputError(f"an output can be chosen for the results, and not for the {table}")
         with self._writing(path):
             return rows.write_csv(Path(path), tables[table], _FIRST_COLUMNS[table])
 
@@ -154,6 +173,7 @@ class StoredRun:
     @contextmanager
     def _writing(self, path: str | os.PathLike[str]) -> Iterator[None]:
         try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
             yield
         except OSError as error:
             raise OutputError(f"cannot write '{path}': {error.strerror}") from None

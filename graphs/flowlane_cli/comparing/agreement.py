@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from flowlane import OutputError, StoredRun, box_iou
+from flowlane import FrameReport, OutputError, StoredRun, box_iou
 
 Found = list[dict[str, Any]]
 
@@ -29,7 +29,9 @@ class Tally:
 
 def agreement(first: StoredRun, second: StoredRun, names: Mapping[str, str], iou: float) -> Tally:
     """Over the frames that the first did: what it found in one that the second lost is missed."""
-    tally, streams = Tally(), second.summary.streams
+    tally, ends = Tally(), {}
+    if first.summary.state == second.summary.state == "stopped":  # they never get equally far
+        ends = _ends(second)
     # Streams interleave differently in each run, and a long one does not fit in memory.
     with closing(sqlite3.connect("")) as index:
         index.execute("CREATE TABLE lines (stream, frame, outputs, PRIMARY KEY (stream, frame))")
@@ -38,12 +40,8 @@ def agreement(first: StoredRun, second: StoredRun, names: Mapping[str, str], iou
             for line in second.results()
         )
         index.executemany("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)", rows)
-        ends = {}
-        if first.summary.state == second.summary.state == "stopped":  # they never get equally far
-            last = index.execute("SELECT stream, max(frame) FROM lines GROUP BY stream")
-            ends = {n: f for n, f in last if n in streams and streams[n].state == "stopped"}
         for line in first.results():
-            key = names.get(line["stream"]), line["frame"]
+            key = names.get(line["stream"], ""), line["frame"]
             if line["frame"] > ends.get(key[0], math.inf):
                 continue
             row = index.execute("SELECT outputs FROM lines WHERE stream=? AND frame=?", key)
@@ -57,6 +55,20 @@ def agreement(first: StoredRun, second: StoredRun, names: Mapping[str, str], iou
                     f" in '{first.path}' or '{second.path}'"
                 ) from None
     return tally
+
+
+def _ends(run: StoredRun) -> dict[str, int]:
+    """The last frame that each stopped stream had its chance at, even if it lost that frame."""
+    stopped = {name for name, stream in run.summary.streams.items() if stream.state == "stopped"}
+    ends: dict[str, int] = {}
+    for report in run.reports():
+        if (
+            isinstance(report, FrameReport)
+            and report.stream in stopped
+            and report.reason != "stopped"
+        ):
+            ends[report.stream] = max(report.frame, ends.get(report.stream, 0))
+    return ends
 
 
 def _found(value: Any) -> Found:

@@ -13,6 +13,7 @@ Verdict = Literal["pass", "inconclusive", "regression", "skipped"]
 
 # Student's t, one-sided at 95%, for 1, 2, … degrees of freedom.
 _T = (6.31, 2.92, 2.35, 2.13, 2.02, 1.94, 1.89, 1.86, 1.83, 1.81, 1.8, 1.78, 1.77, 1.76, 1.75)
+_GROSS = math.log(1.5)
 _UNFELT_MS = 1.0
 _SMALLEST = 1e-6
 
@@ -72,9 +73,17 @@ def _judged(
         squares = sum(len(side) * statistics.pvariance(side) for side in logs)
         error = math.sqrt(squares / freedom * (1 / len(old) + 1 / len(new)))
         noise = _T[min(freedom, len(_T)) - 1] * error
-    verdict = _verdict(worse, allowed, noise or 0)
+    verdict, detail = _verdict(worse, allowed, noise or 0), ""
+    if verdict == "inconclusive" and worse >= _GROSS and _are_apart(logs, sign, allowed):
+        verdict, detail = "regression", "every run of B is far worse than every run of A"
     share = None if noise is None else math.expm1(noise)
-    return Check(name, verdict, math.exp(before), math.exp(after), noise=share)
+    return Check(name, verdict, math.exp(before), math.exp(after), noise=share, detail=detail)
+
+
+def _are_apart(logs: Sequence[Sequence[float]], sign: int, allowed: float) -> bool:
+    """With three or four runs, Student's bound is wide enough to excuse half the speed."""
+    old, new = ([sign * value for value in side] for side in logs)
+    return min(new) - max(old) > max(allowed, max(old) - min(old), max(new) - min(new))
 
 
 def _verdict(worse: float, allowed: float, noise: float) -> Verdict:
@@ -91,7 +100,7 @@ def detections(
     if any(s.live and not (s.fingerprint or "").startswith("file") for s in streams):
         return Check("agreement", "skipped", detail="a camera never shows the same frames twice")
     if partial := next((run for run in (*old, *new) if not run.is_whole), None):
-        detail = f"the oldest files of '{partial.path}' were deleted"
+        detail = f"some files of '{partial.path}' were deleted"
         return Check("agreement", "inconclusive", detail=detail)
 
     def shares(pairs: Sequence[tuple[StoredRun, StoredRun]]) -> tuple[list[float], str]:

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import flowlane
@@ -62,6 +62,12 @@ def differences(first: StoredRun, second: StoredRun) -> Iterator[str]:
         for key in {**old, **new}:
             if old.get(key) != new.get(key):
                 yield f"{topic}: {key} was {old.get(key)}, and is now {new.get(key)}"
+
+
+def resumptions(runs: Iterable[StoredRun]) -> Iterator[str]:
+    for path, run in {run.path: run for run in runs}.items():
+        if any(event["event"] == "resumed" for event in run.events()):
+            yield f"'{path}' was resumed, so its fps may count time whose work was discarded"
 
 
 def _facts(run: StoredRun, topic: str) -> dict[str, object]:
