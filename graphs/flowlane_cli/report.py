@@ -23,12 +23,15 @@ def report(
     from flowlane_cli.inferedge.jetson import recorded_in
     from flowlane_cli.reporting import page, verdict
     from flowlane_cli.reporting import trace as tracing
+    from flowlane_cli.reporting.digest import Digest
 
     with refusing_bad_input():
         run = flowlane.read(folder)
-        found = verdict.judge(run.summary, run.provenance)
+        batched = [name for name, facts in run.provenance["stages"].items() if facts["batch"] > 1]
+        digest = Digest(run.reports(), batched)
+        found = verdict.judge(run.summary, run.provenance, digest)
         files = {"report": (out or folder) / "report.html"}
-        write_file(files["report"], page.page(run, found, recorded_in(folder)))
+        write_file(files["report"], page.page(run, digest, found, recorded_in(folder)))
         if trace:
             files["trace"] = (out or folder) / "trace.json"
             write_file(files["trace"], tracing.trace(run))

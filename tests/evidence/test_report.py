@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import time
 from collections import defaultdict
 from itertools import pairwise
@@ -25,6 +26,12 @@ def pausing(seconds, **wiring):
 @flowlane.node(batched=True)
 def together(items):
     return items
+
+
+def numbers_for(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        yield 1
 
 
 def verdict(folder, graph, *streams):
@@ -64,13 +71,13 @@ def in_native_code(item, block=bytes(30_000_000)):
 @pytest.mark.parametrize("place", range(3))
 def test_a_node_that_holds_the_gil(tmp_path, place):
     graph = chain(*[in_python if n == place else pausing(0.001) for n in range(3)])
-    found = verdict(tmp_path, graph, range(50))
+    found = verdict(tmp_path, graph, numbers_for(3))
     assert (found["cause"], found["node"]) == ("gil", f"n{place}")
     assert "GIL" in found["sentence"]
 
 
 def test_a_node_that_lets_go_of_the_gil_is_not_accused(tmp_path):
-    found = verdict(tmp_path, chain(in_native_code, pausing(0.001)), range(50))
+    found = verdict(tmp_path, chain(in_native_code, pausing(0.001)), numbers_for(1.5))
     assert (found["cause"], found["node"]) == ("node", "n0")
     assert "holds Python's GIL" not in json.dumps(found)
 
@@ -79,21 +86,103 @@ def test_limits_that_are_no_nodes_work(tmp_path):
     graph = chain(*[pausing(0.02)] * 3, in_flight=1)
     assert verdict(tmp_path / "credits", graph, range(12))["cause"] == "in_flight"
     graph = chain((together, {"batch": {"size": 8, "wait": "60ms"}}), in_flight=2)
-    assert verdict(tmp_path / "batch", graph, range(12))["cause"] == "batch_wait"
+    assert verdict(tmp_path / "batch", graph, range(24))["cause"] == "batch_wait"
     for _ in chain(pausing(0.001)).run(range(30), out=tmp_path / "reader"):
         time.sleep(0.03)
     assert "loop that reads its results" in answer("report", tmp_path / "reader")["sentence"]
 
 
 def test_cameras(tmp_path):
-    found = verdict(tmp_path / "a", chain(pausing(0.1)), Stream(range(30), realtime=True))
+    found = verdict(tmp_path / "a", chain(pausing(0.1)), Stream(range(60), realtime=True))
     assert found["node"] == "n0"
     assert any("dropped" in note for note in found["notes"])
-    slow_camera = (pause(item, seconds=0.3) for item in range(3))
+    slow_camera = (pause(item, seconds=0.1) for item in range(12))
     assert (
         verdict(tmp_path / "b", chain(pausing(0)), Stream(slow_camera, live=True))["cause"]
         == "pace"
     )
+
+
+def camera():
+    return Stream((pause(item, seconds=0.1) for item in range(16)), live=True)
+
+
+def test_failed_frames_are_not_passed_over(tmp_path):
+    def picky(item):
+        return 1 // (item % 4)
+
+    found = verdict(tmp_path, chain(pausing(0), (picky, {"on_error": "continue"})), camera())
+    assert "nothing needs changing" not in found["sentence"]
+    assert "frames failed" in found["sentence"]
+    assert "frames failed at 'n1' with ZeroDivisionError" in found["notes"][0]
+
+
+def test_a_batchs_wait_that_is_most_of_a_cameras_latency(tmp_path):
+    found = verdict(tmp_path, chain((together, {"batch": {"size": 8, "wait": "50ms"}})), camera())
+    assert (found["cause"], found["node"]) == ("batch_wait", "n0")
+    assert "keeps up" in found["sentence"]
+
+
+def restated(folder, graph, stages, **figures):
+    """The verdict on a run of 100 frames in 10 s, with figures that no machine can disturb."""
+    summary = graph.run(range(100), out=folder, threads=2).wait().to_dict()
+    summary |= {"seconds": 10, "fps": 10, "cores": 0.9, "gil": 0, **figures}
+    for name, changes in stages.items():
+        summary["stages"][name] |= {"fps": 10, "gil": 0, **changes}
+    (folder / "summary.json").write_text(json.dumps(summary))
+    return answer("report", folder)
+
+
+HOLDER = {"busy": 0.6, "cpu_ms": 60, "gil": 0.9}
+
+
+def test_a_saturated_sleeper_outranks_a_holder_of_the_gil(tmp_path):
+    stages = {"n0": HOLDER, "n1": {"busy": 0.99, "cpu_ms": 0.1, "gil": 0.55}}
+    found = restated(tmp_path, chain(abs, abs), stages, gil=0.55, cores=0.62)
+    assert (found["cause"], found["node"]) == ("node", "n1")
+    assert "'n0', which holds Python's GIL" in found["notes"][0]
+
+
+@pytest.mark.parametrize(("seconds", "cause"), [(0.2, "too_short"), (0.8, "node")])
+def test_a_short_run_says_nothing_of_the_gil(tmp_path, seconds, cause):
+    stages = {"n0": HOLDER | {"busy": 0.9, "cpu_ms": 9 * seconds}}
+    found = restated(tmp_path, chain(abs), stages, gil=0.9, seconds=seconds)
+    assert (found["cause"], found["notes"]) == (cause, [])
+
+
+@pytest.mark.parametrize(
+    ("lanes", "cpu_ms", "providers", "advice"),
+    [
+        (2, 110, {}, "other processes"),
+        (2, 60, {"n0": "cpu"}, "other processes"),
+        (2, 160, {}, "a lane for every core already"),
+        (2, 1, {}, "mostly waits"),
+        (1, 95, {}, "cores to spare"),
+    ],
+)
+def test_a_starved_run_has_no_cores_to_spare(tmp_path, lanes, cpu_ms, providers, advice):
+    graph, stages = chain((abs, {"lanes": lanes})), {"n0": {"busy": 1, "cpu_ms": cpu_ms}}
+    found = restated(tmp_path, graph, stages, cores=cpu_ms / 100, providers=providers)
+    assert advice in found["sentence"]
+
+
+def test_more_lanes_for_a_class_come_with_a_warning(tmp_path):
+    class Counter:
+        def __call__(self, item):
+            return item
+
+    stages = {"n0": {"busy": 1, "cpu_ms": 1}}
+    assert "own instance" in restated(tmp_path / "a", chain(Counter), stages)["sentence"]
+    assert "own instance" not in restated(tmp_path / "b", chain(abs), stages)["sentence"]
+
+
+def test_the_time_axis_goes_on_after_old_files_were_deleted(tmp_path):
+    graph = chain(pausing(0.001))
+    graph.add("record", "record", options={"max_file_size": "10kB", "keep_files": 1})
+    verdict(tmp_path, graph, range(600))
+    first = min(row["arrived_ms"] for row in flowlane.read(tmp_path).evidence())
+    labels = re.findall(r">([0-9.]+) s</text>", (tmp_path / "report.html").read_text())
+    assert min(map(float, labels)) >= first / 1000 > 0
 
 
 def test_the_trace_has_a_track_for_each_lane(tmp_path):
@@ -120,7 +209,7 @@ def test_the_page_in_a_browser_keeps_names_as_text(tmp_path):
     @flowlane.node(batched=True)
     def picky(items, ctx: flowlane.Context):
         ctx.event(hostile, "warning", detail=hostile)
-        time.sleep(0.02)
+        time.sleep(0.05)
         return [ValueError(hostile) if item % 10 == 0 else item for item in items]
 
     graph = flowlane.Graph()

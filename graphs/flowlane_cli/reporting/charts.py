@@ -54,11 +54,13 @@ def _ticks(highest: float, about: int) -> list[float]:
     return [step * index for index in range(math.ceil(highest / step) + 1)]
 
 
-def _label_times(plot: _Plot, span_ms: float) -> None:
+def _label_times(plot: _Plot, start_ms: float, span_ms: float) -> None:
+    """By the run's own clock, as its events are, wherever the evidence that is left begins."""
     _, unit_ms, unit = next(entry for entry in _TIME_UNITS if span_ms >= entry[0])
-    for tick in _ticks(span_ms / unit_ms, 8):
-        if tick * unit_ms <= span_ms:
-            plot.label(tick * unit_ms / span_ms, f"{tick:g} {unit}")
+    step_ms = _ticks(span_ms / unit_ms, 8)[1] * unit_ms
+    for index in range(math.ceil(start_ms / step_ms), int((start_ms + span_ms) / step_ms) + 1):
+        at_ms = index * step_ms
+        plot.label((at_ms - start_ms) / span_ms, f"{at_ms / unit_ms:.10g} {unit}")
 
 
 def latency_over_time(timeline: Timeline) -> Markup:
@@ -73,7 +75,7 @@ def latency_over_time(timeline: Timeline) -> Markup:
                 path += f"L{point}" if slot - last <= longest_gap else f"M{point}h0"
                 last = slot
         plot.marks.append(tag("path", d=path, class_=f"line {name}"))
-    _label_times(plot, slots * timeline.slot_ms)
+    _label_times(plot, timeline.start_ms or 0, slots * timeline.slot_ms)
     return plot.svg("Latency over time")
 
 
@@ -87,7 +89,7 @@ def frames_over_time(timeline: Timeline) -> Markup:
     for index, (good, bad) in enumerate(rates):
         plot.bar(index, len(rates), 0, good, "work", f"{number(good)} done a second")
         plot.bar(index, len(rates), good, good + bad, "lost", f"{number(bad)} lost a second")
-    _label_times(plot, len(rates) * seconds * 1000)
+    _label_times(plot, timeline.start_ms or 0, len(rates) * seconds * 1000)
     return plot.svg("Frames a second")
 
 

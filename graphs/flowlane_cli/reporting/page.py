@@ -20,9 +20,8 @@ _HEAD = Markup(
 _LONGEST_GRAPH = 20_000
 
 
-def page(run: StoredRun, verdict: Verdict, more_facts: Mapping[str, Any]) -> str:
+def page(run: StoredRun, digest: Digest, verdict: Verdict, more_facts: Mapping[str, Any]) -> str:
     stats, facts = run.summary, run.provenance["stages"]
-    digest = Digest(run.reports(), [name for name, node in facts.items() if node["batch"] > 1])
     title = f"Flowlane run {run.path.resolve().name}"
     body = [
         tag("p", title, class_="kicker"),
@@ -82,7 +81,7 @@ def _figures(stats: Summary) -> Markup:
 
 def _over_time(digest: Digest, is_whole: bool) -> Iterator[Markup]:
     if not is_whole:
-        yield _aside("The oldest files were deleted. Charts, drops and events cover what is left.")
+        yield _aside("Some files were deleted. Charts, drops and events cover what is left.")
     yield _legend(p50="p50, ms", p99="p99, ms")
     yield charts.latency_over_time(digest.timeline)
     yield _legend(work="done a second", lost="dropped or failed")

@@ -1,15 +1,25 @@
 """What limits a run, and which setting to change."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flowlane import Summary
+from flowlane_cli.reporting.digest import Digest
+from flowlane_cli.reporting.markup import shortened
 
 _BUSY = 0.75
 _SATURATED = 0.85  # of the thread budget
 _TOLERATED_LOSS = 0.01
 _FEW_FRAMES = 30
+_LEAST_FRAMES, _LEAST_SECONDS = 10, 0.5  # for any verdict
+_LEAST_GIL_SECONDS = 1.0  # the probe looks only 25 times a second
+_GIL_EXHAUSTED = 0.9  # of a core
+_COMPUTES, _HAS_ITS_CORE = 0.1, 0.75  # CPU time as a share of work
+_FAILING_NODES_NAMED = 3
+_STATELESS = ("preprocess", "infer", "postprocess")
 _GIL_NOTICED = 0.2  # of the time; a crowded scheduler alone stays below it
+_GIL_HELD = 0.3  # of a node's work; other waiters often free the GIL before the probe is late
 _FAR_BEHIND_MS = 250
 _GPU_PROVIDERS = ("cuda", "tensorrt", "ort-tensorrt", "tensorrt-rtx")
 _FEWER_FRAMES = "skip frames with decode's `every` or `fps`"
@@ -22,20 +32,23 @@ class Verdict(NamedTuple):
     notes: list[str]
 
 
-def judge(stats: Summary, header: Mapping[str, Any]) -> Verdict:
-    run = _Run(stats, header)
+def judge(stats: Summary, header: Mapping[str, Any], digest: Digest) -> Verdict:
+    run = _Run(stats, header, digest)
     cause, node, sentence = run.limit()
     return Verdict(cause, node, sentence, list(run.notes(cause)))
 
 
 class _Run:
-    def __init__(self, stats: Summary, header: Mapping[str, Any]) -> None:
+    def __init__(self, stats: Summary, header: Mapping[str, Any], digest: Digest) -> None:
+        self._digest = digest
         self._stats, self._header, self._facts = stats, header, header["stages"]
         self._is_live = any(stream.live for stream in stats.streams.values())
         stopped = sum(stream.drops.get("stopped", 0) for stream in stats.streams.values())
         self._lost = (stats.frames.dropped - stopped) / max(1, stats.frames.read)
         self._is_saturated = (stats.cores or 0) >= _SATURATED * header["threads"]
         self._one_core = min(1.0, stats.cores or 1.0)  # a crowded machine gives a thread less
+        self._is_too_short = stats.frames.done < _LEAST_FRAMES or stats.seconds < _LEAST_SECONDS
+        self._gil = 0 if self._is_too_short or stats.seconds < _LEAST_GIL_SECONDS else stats.gil
         self._holder = self._gil_holder()
 
     def limit(self) -> tuple[str, str | None, str]:
@@ -46,14 +59,20 @@ class _Run:
         if not stats.stages:
             return "outside", None, "The graph has no node that works on frames."
         busiest = max(stats.stages, key=self._busy)
+        if self._is_too_short:
+            return "too_short", None, self._about_brevity(busiest)
         is_all_live = all(s.live for s in stats.streams.values() if s.frames.read)
         if is_all_live and self._lost <= _TOLERATED_LOSS:
             return self._paced(busiest)
-        if self._holder and self._cores(self._holder) >= self._one_core / 2:
+        if self._is_limited_by_the_gil(busiest):
             return "gil", self._holder, f"The run is limited by {self._about_the_gil()}"
         if self._busy(busiest) < _BUSY:
             if batcher := next(filter(self._waits_for_batches, stats.stages), None):
-                return "batch_wait", batcher, self._about_batches(batcher)
+                return (
+                    "batch_wait",
+                    batcher,
+                    f"The run is limited by {self._about_batches(batcher)}",
+                )
             if self._lacks_credits():
                 return "in_flight", None, self._about_credits()
             is_ours = sum(map(self._cores, stats.stages)) >= (stats.cores or 0) / 2
@@ -72,7 +91,13 @@ class _Run:
 
     def _cores(self, node: str) -> float:
         stage = self._stats.stages[node]
-        return (stage.cpu_ms or 0) * stage.fps / 1000
+        ran = stage.frames.done + stage.frames.failed
+        return (stage.cpu_ms or 0) * ran / 1000 / (self._stats.seconds or 1)
+
+    def _cpu_share(self, node: str) -> float:
+        """How much of its time at work it spent on a core."""
+        stage = self._stats.stages[node]
+        return self._cores(node) / (stage.busy * stage.lanes or 1)
 
     def _load(self, node: str) -> str:
         stage = self._stats.stages[node]
@@ -92,15 +117,24 @@ class _Run:
             return f"raise its `batch`{faster}, or use a smaller model"
         if facts["kind"] == "per_stream" and stage.lanes >= len(self._stats.streams):
             return f"it takes a stream's frames one by one, so make it quicker or {_FEWER_FRAMES}"
-        more = f"raise its `lanes` to {2 * stage.lanes}"
+        cheaper = "use a smaller model, try other `providers`," if provider else "make it cheaper"
         if self._is_saturated:
-            cheaper = (
-                "use a smaller model, try other `providers`," if provider else "make it cheaper"
-            )
             return f"every core is busy too, so {cheaper} or {_FEWER_FRAMES}"
-        per_frame = (stage.work_ms.mean or 0) / (stage.mean_batch or 1)
-        if provider is None and (stage.cpu_ms or 0) < per_frame / 2:
+        more = f"raise its `lanes` to {2 * stage.lanes}"
+        if facts["kind"] == "class" and facts["use"] not in _STATELESS:
+            more += ", unless it keeps state between frames, since each lane has its own instance"
+        share, fills_the_cores = self._cpu_share(node), stage.lanes >= self._header["threads"]
+        device = str(self._header["models"].get(node, {}).get("device", "cpu"))
+        is_cpu_model = provider is not None and device.lower() == "cpu"
+        if share < _HAS_ITS_CORE and (is_cpu_model or (fills_the_cores and share >= _COMPUTES)):
+            return (
+                f"it was on a core for only {share:.0%} of that time, so other processes probably"
+                " took the cores; free them, and run it again"
+            )
+        if share < 0.5:
             return f"it mostly waits and uses little CPU, so {more}"
+        if fills_the_cores:
+            return f"it has a lane for every core already, so {cheaper} or {_FEWER_FRAMES}"
         return f"there are cores to spare, so {more}"
 
     def _paced(self, busiest: str) -> tuple[str, str | None, str]:
@@ -113,11 +147,21 @@ class _Run:
             name = f"'{source}'" if source else "its source"
             late = f"whose frames come {behind:.0f} ms late on average"
             return "node", source, f"The run is limited by {name}, {late}: {advice}."
-        sentence = (
-            "The run keeps up with its live streams, so nothing needs changing."
-            f" The busiest node is {self._load(busiest)}."
+        keeps_up = "The run keeps up with its live streams"
+        if batcher := next(filter(self._waits_for_batches, stats.stages), None):
+            about = self._about_batches(batcher)
+            return "batch_wait", batcher, f"{keeps_up}, but most of its latency is at {about}"
+        outcome = "so nothing needs changing"
+        if stats.frames.failed:
+            outcome = f"but {stats.frames.failed} of {stats.frames.read} frames failed"
+        return "pace", None, f"{keeps_up}, {outcome}. The busiest node is {self._load(busiest)}."
+
+    def _about_brevity(self, busiest: str) -> str:
+        done, seconds = self._stats.frames.done, self._stats.seconds
+        return (
+            f"The run is too short to tell what limits it, with {done} frame{'s' * (done > 1)} done"
+            f" in {seconds:.2f} s: run it for longer. The busiest node was {self._load(busiest)}."
         )
-        return "pace", None, sentence
 
     def _gil_holder(self) -> str | None:
         """Threads waited whenever it was at work, and it used the CPU time to account for that."""
@@ -125,13 +169,24 @@ class _Run:
         suspects = [
             name
             for name, stage in stats.stages.items()
-            if stage.gil >= 2 * _GIL_NOTICED
+            if stage.gil >= _GIL_HELD
             and self._cores(name) >= stats.gil * self._one_core / 2
             and stats.providers.get(name) in (None, "torch")  # the other runtimes let go of it
         ]
-        if stats.gil < _GIL_NOTICED or not suspects:
+        if self._gil < _GIL_NOTICED or not suspects:
             return None
         return max(suspects, key=lambda n: (round(stats.stages[n].gil, 1), self._cores(n)))
+
+    def _is_limited_by_the_gil(self, busiest: str) -> bool:
+        """Not if the holder has time to spare, beside a saturated node that needs no GIL."""
+        holder = self._holder
+        if holder is None or self._cores(holder) < self._one_core / 2:
+            return False
+        needs_no_gil = self._cpu_share(busiest) < 0.5 or busiest in self._stats.providers
+        is_saturated = self._busy(busiest) >= _BUSY and self._busy(holder) < 0.95 * self._busy(
+            busiest
+        )
+        return not (needs_no_gil and is_saturated and self._cores(holder) < _GIL_EXHAUSTED)
 
     def _about_the_gil(self) -> str:
         return (
@@ -149,7 +204,7 @@ class _Run:
     def _about_batches(self, node: str) -> str:
         facts, filled = self._facts[node], self._stats.stages[node].mean_batch
         return (
-            f"The run is limited by '{node}', which waits {facts['batch_wait_ms']:g} ms for batches"
+            f"'{node}', which waits {facts['batch_wait_ms']:g} ms for batches"
             f" of {facts['batch']} and gets {filled:g} frames: lower its batch's `wait` or `size`."
         )
 
@@ -172,15 +227,34 @@ class _Run:
             f" has time to spare: look at {feeding}the loop that reads its results, or an observer."
         )
 
+    def _failures(self) -> Iterator[str]:
+        stats = self._stats
+        counts = Counter({name: stage.frames.failed for name, stage in stats.stages.items()})
+        for node, count in (+counts).most_common(_FAILING_NODES_NAMED):
+            reasons: Counter[str] = Counter()
+            for (_, outcome, at, reason), frames in self._digest.losses.items():
+                if (outcome, at) == ("failed", node):
+                    reasons[reason] += frames
+            why = "."  # their lines may have been deleted
+            for reason, _ in reasons.most_common(1):
+                why = f"{', for example' * (len(reasons) > 1)} with {shortened(reason, 200)}"
+            yield f"{count} of {stats.frames.read} frames failed at '{node}'{why}"
+
     def notes(self, cause: str) -> Iterator[str]:
         stats = self._stats
         if stats.state == "running":
             yield "The run has no end: it is still going, or it was killed."
         if stats.error:
             yield f"The run failed: {stats.error}"
+        yield from self._failures()
+        if self._digest.event_counts["resumed", "info"]:
+            yield (
+                "The run was resumed. Its fps and busy figures may count time whose work was"
+                " discarded and done again, and so be too low."
+            )
         if self._holder and cause != "gil":
             yield f"Latency suffers from {self._about_the_gil()}"
-        elif not self._holder and stats.gil >= 2 * _GIL_NOTICED:
+        elif not self._holder and self._gil >= 2 * _GIL_NOTICED:
             yield (
                 f"Threads woke late {stats.gil:.0%} of the time, and no node accounts for it. Other"
                 " Python code in the process holds the GIL, or the machine is overloaded."
@@ -191,5 +265,5 @@ class _Run:
         if saved and saved[node := max(saved, key=saved.__getitem__)]:
             share = stats.stages[node].skipped / max(1, stats.frames.done)
             yield f"'{node}' skipped {share:.0%} of the frames, saving about {saved[node]:.1f} s."
-        if 0 < stats.frames.done < _FEW_FRAMES:
+        if stats.frames.done < _FEW_FRAMES and not self._is_too_short:
             yield f"With only {stats.frames.done} frames done, starting up weighs on these figures."
