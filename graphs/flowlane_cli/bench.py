@@ -15,6 +15,7 @@ from flowlane import FlowlaneError, GraphError
 from flowlane.config import Text
 from flowlane_cli.arguments import (
     JsonOption,
+    OverwriteOption,
     ShapeOption,
     ThreadsOption,
     WithOption,
@@ -22,7 +23,7 @@ from flowlane_cli.arguments import (
     input_shapes,
     pairs,
 )
-from flowlane_cli.files import write_file
+from flowlane_cli.files import refuse_to_replace, write_file
 from flowlane_cli.inferedge import forge, result
 from flowlane_cli.inferedge.jetson import Jetson
 from flowlane_cli.inferedge.job import Job
@@ -37,6 +38,7 @@ from flowlane_cli.samples import latency_of
 from flowlane_cli.terminal import (
     Exit,
     as_json_text,
+    console,
     print_error,
     print_json,
     print_table,
@@ -81,6 +83,7 @@ def bench(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the result as JSON.")
     ] = None,
+    overwrite: OverwriteOption = False,
     format: Annotated[Format, typer.Option(help="Whose JSON.")] = Format.flowlane,
     manifest: ManifestOption = None,
     precision: PrecisionOption = None,
@@ -90,6 +93,9 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Time a model's calls, for each provider, batch and size."""
+    from flowlane_cli.display import log_warnings_to
+
+    log_warnings_to(console(stderr=True), of_failed_streams=False)
     with refusing_bad_input():
         handoff = forge.read_handoff(manifest) if manifest else None
         if model is None and handoff is None:
@@ -110,9 +116,12 @@ def bench(
         jobs = list(_cases(given, _split(provider), _split(batch), _split(size)))
         if given.is_inferedge and out is not None and len(jobs) > 1:
             raise GraphError("InferEdge has a file for each case; leave --out out, or run one case")
+        if out is not None:
+            refuse_to_replace(out, overwrite)
         timed, failed = _time_all(jobs)
         written: list[Path] = [out] if out else []
-        document: Any = _document(timed, failed)
+        ours = _document(timed, failed)
+        document: Any = ours
         if given.is_inferedge:
             results = [result.save(job, timing, out) for job, timing in timed]
             written = [path for path, _ in results]
@@ -122,7 +131,7 @@ def bench(
     if as_json:
         print_json(document)
     else:
-        _print(_document(timed, failed), written)
+        _print(ours, written)
     if failed:
         raise typer.Exit(Exit.FAILED)
 

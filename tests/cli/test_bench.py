@@ -3,12 +3,19 @@ import sys
 
 import numpy as np
 import pytest
+import structlog
 from PIL import Image
 
 from flowlane_nodes import Provider
 from flowlane_nodes.providers.ort import CpuProvider
 from tests.support import models
 from tests.support.inline import answer, flowlane_command, refusal
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_log():
+    yield
+    structlog.reset_defaults()  # the command sets it up for its whole process
 
 
 def test_each_provider_batch_and_size(desk):
@@ -85,3 +92,24 @@ def test_a_case_that_cannot_run_costs_no_other(desk):
 def test_bad_input(desk, flags, message):
     models.affine("affine.onnx")
     assert message in refusal("bench", *flags)
+
+
+@pytest.mark.parametrize("kind", ["flowlane", "inferedge"])
+def test_a_file_is_replaced_only_if_asked(desk, kind):
+    (desk / "old.json").write_text("mine")
+    flags = "bench", "model.onnx", "--runs", 1, "--format", kind, "--out", "old.json"
+    assert "exists already" in refusal(*flags)
+    assert (desk / "old.json").read_text() == "mine"
+    assert answer(*flags, "--overwrite") == json.loads((desk / "old.json").read_text())
+
+
+class Wary(CpuProvider):
+    def open(self, model, example, batch, host):
+        host.event("careful", "warning", reason="planted")
+        return super().open(model, example, batch, host)
+
+
+def test_an_event_is_shown_as_a_warning(desk, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wary", type("M", (), {"Wary": Wary}))
+    done = flowlane_command("bench", "model.onnx", "--provider", "wary:Wary", "--runs", 1)
+    assert done.stderr == "warning: careful reason=planted\n"

@@ -1,9 +1,11 @@
 import hashlib
 import json
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import structlog
 
 from tests.support import models
 from tests.support.inline import answer, flowlane_command, refusal
@@ -16,6 +18,12 @@ RAM 100/900MB CPU [1%@729] cpu@40.5C tj@-256C VDD_IN 1000mW/9000mW VDD_SOC 5mW/5
 something else
 RAM 300/800MB gpu@51C cpu@41C VDD_IN 3000/3000
 """
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_log():
+    yield
+    structlog.reset_defaults()  # the command sets it up for its whole process
 
 
 def saved(name, data):
@@ -145,6 +153,10 @@ def test_a_request_is_run_and_answered(desk):
         ({"artifact_path": "absent.onnx"}, "model_error", "runtime"),
         ({"options": {}}, "invalid_request", "validation"),
         ({"options": request()["options"] | {"backend": "rknn"}}, "backend_error", "runtime"),
+        *(
+            ({"options": request()["options"] | gpu}, "backend_error", "runtime")
+            for gpu in ({"backend": name, "target": "jetson"} for name in ("openvino", "cpu"))
+        ),
     ],
 )
 def test_a_request_that_cannot_run_gets_a_failed_response(desk, changes, code, stage):
@@ -154,6 +166,39 @@ def test_a_request_that_cannot_run_gets_a_failed_response(desk, changes, code, s
     response = json.loads((desk / "r").read_text())
     assert (done.exit_code, set(response)) == (1, {"job_id", "status", "error", "failed_at"})
     assert (response["error"]["code"], response["error"]["stage"]) == (code, stage)
+
+
+def test_a_request_too_large_for_memory_gets_a_failed_response(desk, monkeypatch):
+    def exhausted(*arguments, **settings):
+        raise MemoryError
+
+    monkeypatch.setattr("flowlane_nodes.time_model", exhausted)
+    done = flowlane_command("inferedge", "worker", saved("a.json", request()))
+    error = json.loads(done.stdout)["error"]
+    assert (done.exit_code, error["code"]) == (1, "runtime_error")
+    assert "not enough memory" in error["message"]
+
+
+def test_openvino_runs_where_it_is_told_or_not_at_all(desk):
+    if not find_spec("openvino"):
+        pytest.skip("OpenVINO is not installed")
+    models.mean_colour("open.onnx", side="side")
+    handoff = manifest(precision="fp32")
+    handoff["runtime"] |= {"engine": "openvino", "device": "jetson"}
+    assert "no JETSON" in refusal(*BENCH, "--manifest", saved("m.json", handoff))
+    assert answer(*BENCH, "--manifest", "m.json", "--provider", "cpu")["device_name"] == "cpu"
+    handoff["runtime"]["device"] = "cpu"
+    assert answer(*BENCH, "--manifest", saved("m.json", handoff))["backend_key"] == "openvino__cpu"
+
+
+def test_a_file_is_replaced_only_if_asked(desk):
+    answer(*BENCH, "model.onnx")
+    for line in (("worker", saved("a.json", request())), ("report", "results/latest.json")):
+        (desk / "old").write_text("mine")
+        assert "exists already" in refusal("inferedge", *line, "--out", "old")
+        assert (desk / "old").read_text() == "mine"
+        assert flowlane_command("inferedge", *line, "--out", "old", "--overwrite").exit_code == 0
+        assert (desk / "old").read_text() != "mine"
 
 
 def test_two_power_modes_give_labs_own_figures(data):

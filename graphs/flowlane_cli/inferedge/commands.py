@@ -5,14 +5,22 @@ from typing import Annotated
 
 import typer
 
-from flowlane_cli.arguments import JsonOption
-from flowlane_cli.files import write_file
+from flowlane_cli.arguments import JsonOption, OverwriteOption
+from flowlane_cli.files import refuse_to_replace, write_file
 from flowlane_cli.inferedge import forge, markdown
 from flowlane_cli.inferedge import worker as jobs
 from flowlane_cli.inferedge.documents import read_object
 from flowlane_cli.inferedge.jetson import Jetson
 from flowlane_cli.inferedge.options import ClocksOption, PowerModeOption, TegrastatsOption
-from flowlane_cli.terminal import Exit, as_json_text, print_json, refusing_bad_input, visible, warn
+from flowlane_cli.terminal import (
+    Exit,
+    as_json_text,
+    console,
+    print_json,
+    refusing_bad_input,
+    visible,
+    warn,
+)
 
 app = typer.Typer(no_args_is_help=True, help="Work with InferEdge's files.")
 
@@ -47,12 +55,18 @@ def validate(
 def worker(
     request: Annotated[Path, typer.Argument(metavar="REQUEST", help="Lab's worker request.")],
     out: OutOption = None,
+    overwrite: OverwriteOption = False,
     power_mode: PowerModeOption = None,
     jetson_clocks: ClocksOption = None,
     tegrastats: TegrastatsOption = None,
 ) -> None:
     """Run a worker request, and answer with a completed or a failed response."""
+    from flowlane_cli.display import log_warnings_to
+
+    log_warnings_to(console(stderr=True), of_failed_streams=False)
     with refusing_bad_input():
+        if out is not None:
+            refuse_to_replace(out, overwrite)
         response = jobs.respond(request, Jetson(power_mode, jetson_clocks, tegrastats))
         _deliver(as_json_text(response), out)
     if response["status"] == "failed":
@@ -67,9 +81,12 @@ def report(
         Path | None, typer.Argument(metavar="[OTHER]", help="The same in another power mode.")
     ] = None,
     out: OutOption = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write a Markdown report of one result, or of two power modes."""
     with refusing_bad_input():
+        if out is not None:
+            refuse_to_replace(out, overwrite)
         first = markdown.read_result(result)
         if other is None:
             _deliver(markdown.one_result(first), out)

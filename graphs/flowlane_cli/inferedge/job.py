@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from flowlane import GraphError, ModelError
+from flowlane import FlowlaneError, GraphError, ModelError, ProviderError
 from flowlane.config import ConfigError, find_plugin, options_of
 from flowlane_cli.inferedge.forge import Handoff, locate
 from flowlane_cli.inferedge.jetson import Jetson
@@ -62,7 +62,27 @@ class Job(NamedTuple):
         usual = Precision.fp32 if self.is_inferedge else None
         return self.precision or (self.handoff.precision if self.handoff else usual)
 
+    @property
+    def wanted_device(self) -> str:
+        """The request's or the hand-off's, unless the command line chose how to run."""
+        is_overruled = self.provider is not None or "target" in self.options
+        named = self.handoff.device if self.handoff and not is_overruled else ""
+        return (self.device or named).lower()
+
     def run(self) -> "Timing":
+        try:
+            timing = self._timed()
+        except MemoryError:
+            raise FlowlaneError(
+                f"there is not enough memory to run {self.model_path} at this batch and size"
+            ) from None
+        if self.wanted_device in _GPUS and self.backend(timing)[1] == "cpu":
+            raise ProviderError(
+                f"'{timing.provider}' ran on the CPU, and not on '{self.wanted_device}'"
+            )
+        return timing
+
+    def _timed(self) -> "Timing":
         from flowlane_nodes import time_model
 
         handoff, provider, batch, size = self.handoff, self.provider, self.batch, self.size
@@ -92,13 +112,16 @@ class Job(NamedTuple):
 
     def _options_of(self, provider: str) -> dict[str, Any]:
         """A provider that can choose its precision is held to the one that will be stated."""
+        options = dict(self.options)
+        if provider == "openvino" and self.wanted_device:  # left to itself, it takes the CPU
+            options["target"] = self.wanted_device
         with suppress(ConfigError):
             stated = self.stated_precision
             if stated in ("fp32", "fp16") and "fp16" in options_of(
                 find_plugin("provider", provider)
             ):
-                return {"fp16": stated == "fp16", **self.options}
-        return dict(self.options)
+                return {"fp16": stated == "fp16", **options}
+        return options
 
     def backend(self, timing: "Timing") -> tuple[str, str]:
         """InferEdge's engine and device, for what really ran."""
