@@ -14,10 +14,16 @@ from flowlane_cli.arguments import (
     SetOption,
     ThreadsOption,
     load_graph,
-    seconds,
     share,
 )
-from flowlane_cli.terminal import Exit, console, print_json, print_table, refusing_bad_input
+from flowlane_cli.terminal import (
+    Exit,
+    console,
+    print_json,
+    print_table,
+    refusing_bad_input,
+    visible,
+)
 
 if TYPE_CHECKING:
     from flowlane_cli.searching.cameras import Attempt
@@ -38,8 +44,9 @@ def capacity(
     as_json: JsonOption = False,
 ) -> None:
     """Find the most cameras like SOURCE that this machine holds within a latency limit."""
+    from flowlane_cli.display import log_warnings_to
     from flowlane_cli.searching.cameras import search
-    from flowlane_cli.searching.trial import Trial, check_source, measure
+    from flowlane_cli.searching.trial import Trial, check_source, measure, positive_seconds
 
     def run(cameras: int, length: float) -> Trial:
         console(stderr=True).print(f"trying {cameras} for {length:g} s")
@@ -47,27 +54,50 @@ def capacity(
         streams = [Stream(source, name=name, realtime=True, loop=True) for name in names]
         return measure(loaded, streams, length)
 
+    log_warnings_to(console(stderr=True), of_failed_streams=False)
+    attempts: list[Attempt] = []
+    is_interrupted = False
     with refusing_bad_input():
-        limit_ms, loss = 1000 * seconds("--p99", p99), share("--max-drops", max_drops, most=1)
-        length = seconds("--duration", duration)
+        limit_ms = 1000 * positive_seconds("--p99", p99)
+        loss = share("--max-drops", max_drops, most=1)
+        length = positive_seconds("--duration", duration)
         check_source(source)
         loaded = load_graph(graph, model, settings)
         loaded.threads = threads or loaded.threads
-        attempts = list(search(run, length, limit_ms, loss, max_cameras))
-    last = attempts[-1]
-    answer = last.cameras if last.is_confirming and last.holds else 0
+        try:
+            for attempt in search(run, length, limit_ms, loss, max_cameras):
+                attempts.append(attempt)
+        except KeyboardInterrupt:
+            is_interrupted = True
+    answer = next((a.cameras for a in attempts if a.is_confirming and a.holds), 0)
     if as_json:
+        found = {"cameras": None if is_interrupted else answer, "interrupted": is_interrupted}
         limits = {"p99_ms": limit_ms, "max_drops": loss}
-        print_json({"cameras": answer, **limits, "trials": list(map(_figures, attempts))})
-    else:
+        print_json({**found, **limits, "trials": list(map(_figures, attempts))})
+    elif attempts:
         head = ["cameras", "seconds", "fps each", "p99 ms", "lost", "busiest", ""]
         print_table(head, map(_row, attempts))
-        found = f"{answer} camera{'s' * (answer != 1)}{' or more' * (answer == max_cameras)}"
-        print(f"{found} within a p99 of {limit_ms:g} ms and {100 * loss:g}% of frames lost")
-        if not answer:
-            print("Take fewer frames with decode's `fps`, or see what `flowlane tune` finds.")
-    if not answer:
-        raise typer.Exit(Exit.FAILED)
+        for attempt in (attempt for attempt in attempts if attempt.trial.failure):
+            print(visible(f"with {_cameras(attempt.cameras)}, {attempt.trial.failure}"))
+        if is_interrupted:
+            print("interrupted, so no count is confirmed")
+        else:
+            count = f"{_cameras(answer)}{' or more' * (answer == max_cameras)}"
+            print(f"{count} within a p99 of {limit_ms:g} ms and {100 * loss:g}% of frames lost")
+            if not answer:
+                print(_advice(attempts[-1], loss))
+    if is_interrupted or not answer:
+        raise typer.Exit(Exit.INTERRUPTED if is_interrupted else Exit.FAILED)
+
+
+def _cameras(count: int) -> str:
+    return f"{count} camera{'s' * (count != 1)}"
+
+
+def _advice(last: "Attempt", loss: float) -> str:
+    if last.trial.failed > loss / 2:  # more than a confirming trial may lose
+        return "Mend that failure first: it alone is enough to rule out one camera."
+    return "Take fewer frames with decode's `fps`, or see what `flowlane tune` finds."
 
 
 def _figures(attempt: "Attempt") -> dict[str, Any]:
@@ -79,6 +109,7 @@ def _figures(attempt: "Attempt") -> dict[str, Any]:
         "fps": trial.fps,
         "p99_ms": trial.p99_ms if math.isfinite(trial.p99_ms) else None,
         "lost": trial.lost,
+        "failure": trial.failure,
         "bottleneck": trial.bottleneck,
         "holds": attempt.holds,
     }

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import flowlane
-from flowlane import GraphError, Stream
+from flowlane import FlowlaneError, GraphError, Stream
 from flowlane.config import find_plugin
 from flowlane_cli.arguments import (
     ClipArgument,
@@ -19,7 +20,6 @@ from flowlane_cli.arguments import (
     OverwriteOption,
     SetOption,
     given_params,
-    seconds,
 )
 from flowlane_cli.files import refuse_to_replace, write_file
 from flowlane_cli.terminal import (
@@ -33,7 +33,7 @@ from flowlane_cli.terminal import (
 
 if TYPE_CHECKING:
     from flowlane_cli.searching.graph_file import Settings
-    from flowlane_cli.searching.settings import Attempt
+    from flowlane_cli.searching.settings import Attempt, Search
 
 _TRIALS = 20  # about as many as the budget is shared among
 _TRIAL_SECONDS = 0.5, 10.0
@@ -55,50 +55,80 @@ def tune(
     as_json: JsonOption = False,
 ) -> None:
     """Search providers, lanes, batches and threads, and write the graph with the best of them."""
+    from flowlane_cli.display import log_warnings_to
     from flowlane_cli.searching.graph_file import GraphFile
     from flowlane_cli.searching.settings import Search
-    from flowlane_cli.searching.trial import Trial, check_source, measure
+    from flowlane_cli.searching.trial import Trial, check_source, measure, positive_seconds
 
     def run(changes: "Settings") -> Trial:
         console(stderr=True).print(visible(f"trying {_described(changes)}"))
         write_file(draft, file.text(changes))  # so that what is tried is what will be written
         try:
-            loaded = flowlane.load(draft)
-        finally:
-            draft.unlink()
-        return measure(loaded, [Stream(source, loop=True)], length)
+            try:
+                loaded = flowlane.load(draft)
+            finally:
+                draft.unlink()
+            return measure(loaded, [Stream(source, loop=True)], length)
+        except FlowlaneError as error:
+            if draft.name not in str(error):
+                raise
+            place = rf"{re.escape(str(draft))}(:[0-9]+)?"  # its lines are not the original's
+            raise GraphError(re.sub(place, lambda _: graph, str(error))) from None
 
+    log_warnings_to(console(stderr=True), of_failed_streams=False)
+    attempts: list[Attempt] = []
+    is_interrupted = False
     with refusing_bad_input():
-        limit_ms = None if p99 is None else 1000 * seconds("--p99", p99)
-        total, params = seconds("--budget", budget), given_params(model, settings)
+        limit_ms = None if p99 is None else 1000 * positive_seconds("--p99", p99)
+        total, params = positive_seconds("--budget", budget), given_params(model, settings)
         length = min(max(total / _TRIALS, _TRIAL_SECONDS[0]), _TRIAL_SECONDS[1])
         search = Search(run, limit_ms, time.monotonic() + total)
         check_source(source)
         flowlane.load(graph, **params)
         original, path = _paths(graph, out)
+        if path.exists() and path.samefile(original):
+            raise GraphError(f"--out is {graph} itself, which is never changed; give another name")
         refuse_to_replace(path, overwrite)
         file = GraphFile(original, params, path.absolute().parent)
         draft = path.with_name(f".{os.getpid()}.{path.name}")
-        attempts = list(search.attempts())
-        (fps, worst), (first_fps, _) = search.figures(search.best), search.figures({})
-        holds = bool(fps) and worst <= (limit_ms or math.inf)
-        if holds:
+        try:
+            for attempt in search.attempts():
+                attempts.append(attempt)
+        except KeyboardInterrupt:
+            if not attempts:
+                raise typer.Exit(Exit.INTERRUPTED) from None
+            is_interrupted = True
+        obstacle = _obstacle(search, limit_ms)
+        if obstacle is None:
             write_file(path, file.text(search.best))
 
+    best, first = search.figures(search.best), search.figures({})
     if as_json:
-        best = {"settings": _named(search.best), "fps": fps, "baseline_fps": first_fps}
-        print_json({"out": path if holds else None, **best, "trials": [*map(_figures, attempts)]})
+        ending = {"out": None if obstacle else path, "interrupted": is_interrupted}
+        found = {"settings": _named(search.best), "fps": best.fps, "baseline_fps": first.fps}
+        print_json({**ending, **found, "trials": [*map(_figures, attempts)]})
     else:
         print_table(["settings", "fps", "p99 ms", ""], map(_row, attempts))
-        best_text = f"{_described(search.best)}: {fps:.1f} fps, p99 {worst:.1f} ms"
-        print(visible(f"best is {best_text}; the graph as given makes {first_fps:.1f} fps"))
-        if not search.is_exhausted:
+        if best.fps and best.failed < 1:
+            text = f"{_described(search.best)}: {best.fps:.1f} fps, p99 {best.p99_ms:.1f} ms"
+            print(visible(f"best is {text}; the graph as given makes {first.fps:.1f} fps"))
+            if best.failure:
+                print(visible(f"with those settings, {best.failure}"))
+        if is_interrupted:
+            print("interrupted before the search ended")
+        elif not search.is_exhausted:
             print("the budget ran out before the search did")
-        print(
-            visible(f"wrote {path}") if holds else "nothing met the limit, so nothing was written"
-        )
-    if not holds:
-        raise typer.Exit(Exit.FAILED)
+        print(visible(f"nothing was written, since {obstacle}" if obstacle else f"wrote {path}"))
+    if is_interrupted or obstacle:
+        raise typer.Exit(Exit.INTERRUPTED if is_interrupted else Exit.FAILED)
+
+
+def _obstacle(search: "Search", limit_ms: float | None) -> str | None:
+    """Why even the best settings are not worth writing."""
+    best = search.figures(search.best)
+    if best.failed == 1 or not best.fps:
+        return best.failure or "no frame was done within a trial; raise --budget"
+    return None if best.p99_ms <= (limit_ms or math.inf) else "no settings met the latency limit"
 
 
 def _paths(graph: str, out: Path | None) -> tuple[Path, Path]:
@@ -122,10 +152,12 @@ def _described(changes: "Settings") -> str:
 def _figures(attempt: "Attempt") -> dict[str, Any]:
     trial = attempt.trial
     figures = {"fps": trial.fps, "p99_ms": trial.p99_ms} if trial and trial.fps else {}
-    return {"settings": _named(attempt.settings), **figures, "error": attempt.error}
+    problems = {"error": attempt.error, "failure": trial.failure if trial else None}
+    return {"settings": _named(attempt.settings), **figures, **problems}
 
 
 def _row(attempt: "Attempt") -> list[str]:
     trial = attempt.trial
     figures = (f"{trial.fps:.1f}", f"{trial.p99_ms:.1f}") if trial else ("", "")
-    return [_described(attempt.settings), *figures, attempt.error or ""]
+    problem = trial.failure if trial else attempt.error
+    return [_described(attempt.settings), *figures, problem or ""]

@@ -1,16 +1,29 @@
 """Planted pauses set these limits, far enough from any boundary for a noisy machine."""
 
 import pytest
+import structlog
 
 import flowlane
 from flowlane import Stream
+from flowlane_cli.searching import trial
 from flowlane_cli.searching.cameras import search
 from flowlane_cli.searching.trial import Trial
 from tests.support import clips
-from tests.support.inline import answer, refusal
+from tests.support.inline import answer, flowlane_command, refusal
 
 NODES = """
 import time
+import flowlane
+
+def broken(frame, ctx: flowlane.Context):
+    if ctx.frame == 0:
+        ctx.event("careful", "warning", reason="planted")
+    raise ValueError("planted")
+
+@flowlane.node(source=True)
+def cut(location):
+    yield 0, None
+    raise OSError("planted")
 
 def pause(frame, *, seconds: float, name: str = ""):
     time.sleep(seconds)
@@ -20,6 +33,18 @@ class Stateful:
     def __call__(self, frame):
         time.sleep(0.03)
 """
+FUSSY = """
+import os
+import flowlane
+
+def check(**options):
+    if os.path.exists(f".{os.getpid()}.g.tuned.yaml"):
+        raise ValueError("planted")
+
+@flowlane.node(check=check)
+def fussy(frame, *, seconds: float, name: str):
+    pass
+"""
 GRAPH = """
 params: {seconds: 0.04}
 streams: {gate: {source: "rtsp://127.0.0.1:1/a", password: "${env:GATE}"}}
@@ -27,6 +52,12 @@ nodes:
   frames: {use: decode}
   slow: {use: "pauses:pause", input: frames, with: {seconds: $seconds, name: 007}}
 """
+
+
+@pytest.fixture(autouse=True)
+def unconfigured_log():
+    yield
+    structlog.reset_defaults()  # the command sets it up for its whole process
 
 
 @pytest.fixture
@@ -106,3 +137,78 @@ def test_bad_input(graph):
     assert "give a video" in refusal("capacity", graph, "rtsp://127.0.0.1:1/a", "--p99", "1s")
     assert "not a duration" in refusal("capacity", graph, "clip.mp4", "--p99", "soon")
     assert "must be beside" in refusal("tune", graph, "clip.mp4", "--out", "far/g.yaml")
+    assert "itself" in refusal("tune", graph, "clip.mp4", "--out", f"./{graph}", "--overwrite")
+    for command, *flags in (
+        ("capacity", "--p99", 0),
+        ("capacity", "--p99", 1, "--duration", 0),
+        ("tune", "--p99", 0),
+        ("tune", "--budget", 0),
+    ):
+        assert f"{flags[-2]} must be more than 0" in refusal(command, graph, "clip.mp4", *flags)
+
+
+def script(monkeypatch, *rates):
+    """Trials give these frame rates in turn, and then Ctrl-C comes."""
+    measure, rates = trial.measure, list(rates)
+
+    def scripted(graph, streams, seconds):
+        if not rates:
+            raise KeyboardInterrupt
+        real = measure(graph, streams, 0.05)
+        return real._replace(fps=rates.pop(0), p99_ms=1, lost=0, bottleneck="slow")
+
+    monkeypatch.setattr(trial, "measure", scripted)
+
+
+@pytest.mark.parametrize(("rematch", "settings"), [(98, {}), (110, {"slow.lanes": 2})])
+def test_tune_goes_by_the_rematch_and_keeps_its_work_at_ctrl_c(
+    graph, desk, monkeypatch, rematch, settings
+):
+    script(monkeypatch, 50, 100, 100, rematch)
+    found = answer("tune", graph, "clip.mp4", code=130)
+    assert (found["settings"], found["baseline_fps"], len(found["trials"])) == (settings, 100, 4)
+    assert found["interrupted"]
+    assert (desk / found["out"]).exists()
+
+
+def test_capacity_keeps_its_trials_at_ctrl_c(graph, monkeypatch):
+    script(monkeypatch, 30, 60)
+    found = answer("capacity", graph, "clip.mp4", "--p99", 1, code=130)
+    assert (found["cameras"], [tried["cameras"] for tried in found["trials"]]) == (None, [1, 2])
+
+
+@pytest.mark.parametrize(
+    "flags", [("capacity", "--p99=1", "--duration=0.5"), ("tune", "--budget=1")]
+)
+@pytest.mark.parametrize(
+    ("nodes", "failure"),
+    [
+        (
+            "{frames: {use: decode}, own: {use: 'pauses:broken', on_error: continue}}",
+            "frames failed, first at 'own': ValueError: planted",
+        ),
+        ("{frames: {use: 'pauses:cut'}}", "failed: OSError: planted"),
+    ],
+)
+def test_failures_are_named(graph, desk, flags, nodes, failure):
+    (desk / graph).write_text(f"nodes: {nodes}")
+    done = flowlane_command(flags[0], graph, "clip.mp4", *flags[1:])
+    assert (done.exit_code, failure in done.stdout) == (1, True), done.output
+    assert not any(text in done.stdout for text in ("fewer frames", "limit", "best is"))
+    assert all(line.startswith(("trying", "warning: ")) for line in done.stderr.splitlines())
+    assert ("warning: careful" in done.stderr) == ("broken" in nodes)
+    assert not (desk / "g.tuned.yaml").exists()
+
+
+def test_tune_moves_only_the_params_that_are_paths(desk):
+    (desk / "person").mkdir()
+    flags = "--model", "model.onnx", "--set", "classes=person", "--budget", 1, "--out", "a/g.yaml"
+    params = flowlane.load(answer("tune", "detect", "clip.mp4", *flags)["out"]).params
+    assert (params["classes"], params["model"]) == ("person", "./../model.onnx")
+
+
+def test_tunes_errors_name_the_graph(graph, desk):
+    (desk / graph).write_text(GRAPH.replace("pauses:pause", "fussy:fussy"))
+    (desk / "fussy.py").write_text(FUSSY)
+    error = refusal("tune", graph, "clip.mp4")
+    assert "error: g.yaml: node 'slow': ValueError: planted" in error

@@ -26,13 +26,17 @@ def search(
     while bad - good > 1:
         cameras = min(most, max(1, 2 * good)) if bad > most else (good + bad) // 2
         trial = run(cameras, seconds)
-        holds = trial.p99_ms <= p99_ms and trial.lost <= loss
+        holds = _holds(trial, p99_ms, loss)
         yield Attempt(cameras, seconds, False, trial, holds)
         good, bad = (cameras, bad) if holds else (good, cameras)
     while good:
         trial = run(good, _CONFIRMING_LENGTH * seconds)
-        holds = trial.p99_ms <= _LATENCY_HEADROOM * p99_ms and trial.lost <= _LOSS_HEADROOM * loss
+        holds = _holds(trial, _LATENCY_HEADROOM * p99_ms, _LOSS_HEADROOM * loss)
         yield Attempt(good, _CONFIRMING_LENGTH * seconds, True, trial, holds)
         if holds:
             return
         good -= max(1, good // 10)
+
+
+def _holds(trial: Trial, p99_ms: float, loss: float) -> bool:
+    return trial.p99_ms <= p99_ms and trial.lost <= loss and trial.failed < 1

@@ -3,11 +3,13 @@
 import copy
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
+import flowlane
 from flowlane.config import Text, read_yaml
 
 Settings = Mapping[tuple[str | None, str], Any]
@@ -19,9 +21,17 @@ _STRING = "tag:yaml.org,2002:str"
 class GraphFile:
     def __init__(self, path: Path, params: Mapping[str, Text], folder: Path) -> None:
         """`params` come from the command line, and are to mean the same in `folder`."""
+        # Only an option's type says that a value is a path, so see which the loader resolves.
+        starts = {name: _WorkingFolder() for name in params}
+        watched = {n: replace(value, folder=cast(Path, starts[n])) for n, value in params.items()}
+        flowlane.load(path, **watched)
         self._document = read_yaml(path)
         for name, value in params.items():
-            if value.text and os.path.exists(value.text) and not os.path.isabs(value.text):
+            if (
+                starts[name].was_used
+                and os.path.exists(value.text)
+                and not os.path.isabs(value.text)
+            ):
                 value = Text(os.path.join(".", os.path.relpath(value.text, folder)), quoted=True)
             self._document["params"][name] = value
 
@@ -36,6 +46,16 @@ class GraphFile:
             else:
                 entry[key] = value
         return yaml.dump(document, Dumper=_Dumper, allow_unicode=True, width=100)
+
+
+class _WorkingFolder:
+    """Where a param's path starts. It notices being joined to one."""
+
+    was_used = False
+
+    def __fspath__(self) -> str:
+        self.was_used = True
+        return ""
 
 
 def _entry(document: dict[str, Any], node: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from flowlane import FlowlaneError
@@ -11,6 +11,7 @@ from flowlane_cli.searching.graph_file import Settings
 from flowlane_cli.searching.trial import Trial
 
 _WORTH_CHANGING = 1.03
+_MORE_FAILURES = 0.01  # of the frames, which may be chance
 _MOST_LANES, _MOST_BATCH = 64, 64
 
 
@@ -18,6 +19,15 @@ class Attempt(NamedTuple):
     settings: Settings
     trial: Trial | None
     error: str | None = None
+
+
+class Figures(NamedTuple):
+    """Of several trials: the median frame rate, and the worst of the rest."""
+
+    fps: float
+    p99_ms: float
+    failed: float
+    failure: str | None
 
 
 class Search:
@@ -34,22 +44,31 @@ class Search:
     def attempts(self) -> Iterator[Attempt]:
         """A challenger has to win twice, with the best run again in between: machines drift."""
         yield self._attempt({})
+        if self.figures({}).failed == 1:  # no setting would mend that
+            self.is_exhausted = True
+            return
         while self._has_time(1):
             untried = (s for s in self._neighbours() if _key(s) not in self._trials)
             if (challenger := next(untried, None)) is None:
                 self.is_exhausted = True
                 return
             yield self._attempt(challenger)
-            if self._wins(challenger) and self._has_time(2):
-                yield self._attempt(self.best)
-                yield self._attempt(challenger)
-            if self._wins(challenger):
+            wins = self._beats(self._warm(challenger), self._warm(self.best))
+            if wins and self._has_time(2):
+                yield (defence := self._attempt(self.best))
+                yield (rematch := self._attempt(challenger))
+                holder = [defence.trial] if defence.trial else self._warm(self.best)
+                wins = rematch.trial is not None and self._beats([rematch.trial], holder)
+            if wins:
                 self.best = challenger
 
-    def figures(self, settings: Settings) -> tuple[float, float]:
-        """The median frame rate, and the worst p99."""
+    def figures(self, settings: Settings) -> Figures:
+        return _figures(self._warm(settings))
+
+    def _warm(self, settings: Settings) -> list[Trial]:
+        """The very first trial fills the caches, so it counts only until it has been repeated."""
         trials = self._trials[_key(settings)]
-        return statistics.median(t.fps for t in trials), max(t.p99_ms for t in trials)
+        return trials if settings else trials[1:] or trials
 
     def _has_time(self, trials: int) -> bool:
         return time.monotonic() + trials * self._longest < self._deadline
@@ -66,18 +85,20 @@ class Search:
         trials.append(trial)
         return Attempt(settings, trial)
 
-    def _wins(self, challenger: Settings) -> bool:
-        if not self._trials[_key(challenger)]:
+    def _beats(self, challenger: Sequence[Trial], holder: Sequence[Trial]) -> bool:
+        if not challenger:
             return False
-        (fps, p99), (best_fps, best_p99) = self.figures(challenger), self.figures(self.best)
-        if best_p99 > self._limit:
-            return p99 <= self._limit or p99 * _WORTH_CHANGING < best_p99
-        return p99 <= self._limit and fps > best_fps * _WORTH_CHANGING
+        new, old = _figures(challenger), _figures(holder)
+        if new.failed == 1 or new.failed > old.failed + _MORE_FAILURES:
+            return False
+        if old.p99_ms > self._limit:
+            return new.p99_ms <= self._limit or new.p99_ms * _WORTH_CHANGING < old.p99_ms
+        return new.p99_ms <= self._limit and new.fps > old.fps * _WORTH_CHANGING
 
     def _neighbours(self) -> Iterator[Settings]:
         """The likeliest to help come first."""
         trial = self._trials[_key(self.best)][-1]
-        header, p99 = trial.header, self.figures(self.best)[1]
+        header, p99 = trial.header, self.figures(self.best).p99_ms
         in_flight = header["in_flight"]
         if p99 > self._limit:  # a file's latency is mostly its queue
             for fewer in (int(in_flight * self._limit / p99), in_flight - 1, 1):
@@ -120,6 +141,11 @@ class Search:
             found = diagnose(model)
             self._providers[model] = [d.provider for d in found if "agrees" in d.passed]
         yield from self._providers[model]
+
+
+def _figures(trials: Sequence[Trial]) -> Figures:
+    fps, worst = statistics.median(t.fps for t in trials), max(trials, key=lambda t: t.failed)
+    return Figures(fps, max(t.p99_ms for t in trials), worst.failed, worst.failure)
 
 
 def _is_built_in(facts: Mapping[str, Any]) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import flowlane
-from flowlane import FrameReport, Graph, GraphError, Stream
+from flowlane import FrameReport, Graph, GraphError, Stream, StreamError
+from flowlane_cli import arguments
 from flowlane_cli.closing import closing_after
 
 _WARM_UP_SHARE = 0.1
@@ -23,6 +24,14 @@ class Trial(NamedTuple):
     lost: float  # the share that was dropped or failed
     bottleneck: str | None
     header: dict[str, Any]
+    failed: float = 0.0  # the share that failed; all of it if a stream did
+    failure: str | None = None  # the first, in words
+
+
+def positive_seconds(flag: str, duration: str) -> float:
+    if not (seconds := arguments.seconds(flag, duration)):
+        raise GraphError(f"{flag} must be more than 0")
+    return seconds
 
 
 def check_source(source: str) -> None:
@@ -34,20 +43,33 @@ def check_source(source: str) -> None:
 def measure(graph: Graph, streams: list[Stream], seconds: float) -> Trial:
     """It is recorded like any other run, and judged by its evidence, less its first moments."""
     with tempfile.TemporaryDirectory() as scratch:
-        with graph.run(*streams, out=Path(scratch, "run")) as run, closing_after(seconds, run):
-            stats = run.wait()
+        run = graph.run(*streams, out=Path(scratch, "run"))
+        try:
+            with run, closing_after(seconds, run):
+                run.wait()
+        except StreamError:
+            if not run.stats().frames.read:  # the source is wrong, and no other trial will do
+                raise
+        stats = run.stats()
         warm_up_ms = 1000 * min(_WARM_UP_SHARE * seconds, _LONGEST_WARM_UP)
         stored = flowlane.read(Path(scratch, "run"))
-        latencies, lost, begins = array("d"), 0, math.inf
+        latencies, lost, begins, failure = array("d"), 0, math.inf, None
         for report in stored.reports():
             if isinstance(report, FrameReport) and report.reason != "stopped":
+                if report.outcome == "failed" and failure is None:
+                    counts = f"{stats.frames.failed} of {stats.frames.read} frames"
+                    failure = f"{counts} failed, first at '{report.node}': {report.reason}"
                 begins = min(begins, report.arrived_ms + warm_up_ms)
                 if report.arrived_ms + report.latency_ms < begins:
                     continue
                 if report.outcome == "done":
                     latencies.append(report.latency_ms)
                 lost += report.outcome != "done"
-    if not latencies:
-        return Trial(0.0, math.inf, 1.0, stats.bottleneck, stored.provenance)
-    p99, share = float(np.percentile(latencies, 99)), lost / (lost + len(latencies))
-    return Trial(stats.fps, p99, share, stats.bottleneck, stored.provenance)
+    failed = stats.frames.failed / max(1, stats.frames.failed + stats.frames.done)
+    share = lost / (lost + len(latencies)) if latencies else 1.0
+    for name, stream in stats.streams.items():
+        if stream.state == "failed":  # its unread frames are in no count, so the rest looks light
+            share, failed, failure = 1.0, 1.0, f"the stream '{name}' failed: {stream.error}"
+            break
+    fps, p99 = (stats.fps, float(np.percentile(latencies, 99))) if latencies else (0.0, math.inf)
+    return Trial(fps, p99, share, stats.bottleneck, stored.provenance, failed, failure)
