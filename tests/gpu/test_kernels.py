@@ -135,6 +135,16 @@ def test_filtering_on_the_device_changes_no_detection(layout, least, one_gpu, tm
     assert one_gpu.device is None or one_gpu.device.kernels["sieve"] == 1 + 2  # lanes' proofs
 
 
+def test_filtering_on_the_device_does_not_hide_a_broken_model(one_gpu, tmp_path):
+    table = np.full((1, 1344, 8), np.nan, np.float32)
+    model = workloads.constant_detector(one_gpu, tmp_path, table, 256, "yolox")
+    frame = Tensor(np.zeros((1, 3, 256, 256), "f4"))
+    frame.transform = flowlane.Transform((256, 256), (256, 256), (1, 1), (0, 0))
+    post = Postprocess, {"options": {"model": model}}
+    with pytest.raises(flowlane.NodeError, match="NaN"):
+        values(chain(workloads.infer(model, [one_gpu.provider]), post), [frame])
+
+
 SCALE = """
 extern "C" __global__ void scale(const float* x, float* y, float gain, int count) {
     int at = blockIdx.x * blockDim.x + threadIdx.x;

@@ -17,6 +17,9 @@ class GpuProvider(Provider):
     def __init__(self, *, device: Index = 0, graphs: bool = True) -> None:
         self._index, self._graphs = device, graphs
 
+    def is_on_cpu(self) -> bool:
+        return False
+
     def lanes(self, threads: int) -> int:
         return 2  # one copies while the other computes
 

@@ -9,7 +9,7 @@ extern "C" __global__ void sieve(
     const float* values = table + cell * cell_step;
     bool passes = false;
     for (int column = first_score; column < end_score; column++)
-        passes |= values[column * column_step] >= least;
+        passes |= !(values[column * column_step] < least);  // NaN too, for postprocess to refuse
     if (!passes) return;
     float* row = (float*)(kept + 1) + atomicAdd(kept, 1) * (columns + 1);
     row[0] = cell;

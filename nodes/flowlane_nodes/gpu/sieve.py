@@ -44,7 +44,7 @@ class Sieve:
         best = by_cell[:, self._table.scores].max(axis=1)
         self._least = np.sort(best)[-min(len(best), 10)]
         (kept,) = self.run([example]) or [{}]
-        if not np.array_equal(kept[CELLS].numpy(), np.flatnonzero(best >= self._least)):
+        if not np.array_equal(kept[CELLS].numpy(), np.flatnonzero(~(best < self._least))):
             raise DeviceError("the filtering kernel gave a wrong result")
 
     def run(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]] | None:
