@@ -47,3 +47,8 @@ def peak_megabytes(*command: object) -> float:
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def resident_megabytes(pid: int) -> float:
+    with open(f"/proc/{pid}/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6

@@ -1,18 +1,23 @@
 """Run models over video inside a Python program, and account for every frame."""
 
+from flowlane.cluster.settings import Ray
 from flowlane.config.conversion import ByteSize, Duration, Location
 from flowlane.engine.budget import thread_budget
 from flowlane.engine.context import Context
 from flowlane.engine.run import AsyncRun, Run
 from flowlane.errors import (
+    BadInput,
+    ClusterError,
     DeviceError,
     FlowlaneError,
     GraphError,
     ModelError,
     NodeError,
     OutputError,
+    Overloaded,
     ProviderError,
     StreamError,
+    TooLarge,
 )
 from flowlane.evidence.machine import describe_machine, library_versions
 from flowlane.evidence.reports import Event, FrameReport, StageTiming
@@ -37,8 +42,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AsyncRun",
+    "BadInput",
     "ByteSize",
     "Classes",
+    "ClusterError",
     "Context",
     "Detections",
     "DeviceError",
@@ -56,9 +63,11 @@ __all__ = [
     "NodeError",
     "NodeInfo",
     "OutputError",
+    "Overloaded",
     "Pool",
     "ProviderError",
     "Quantization",
+    "Ray",
     "Result",
     "Run",
     "SharedMemory",
@@ -68,6 +77,7 @@ __all__ = [
     "StreamError",
     "Summary",
     "Tensor",
+    "TooLarge",
     "Transform",
     "box_iou",
     "describe_machine",

@@ -5,7 +5,10 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 ENVIRONMENT = re.compile(r"\$\{env:(\w+)\}")
-SECRET_NAME = re.compile(r"(?i)(.*[_-])?(pass(word|wd)?|pwd|secret|token|api_?key|signature|sig)")
+SECRET_NAME = re.compile(
+    r"(?i)(.*[_-])?"
+    r"(pass(word|wd)?|pwd|secret|token|api[_-]?key|signature|sig|authorization|cookie)"
+)
 HIDDEN = "***"
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,15}://")

@@ -25,6 +25,10 @@ class DeviceError(FlowlaneError):
     """There is no usable GPU, or it has failed or run out of memory."""
 
 
+class ClusterError(FlowlaneError):
+    """Ray cannot be reached, or its workers cannot run the graph."""
+
+
 class OutputError(FlowlaneError):
     """The run's folder, or a file in it, cannot be written or read."""
 
@@ -35,6 +39,18 @@ class StreamError(FlowlaneError):
     def __init__(self, message: str, failures: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.failures = dict(failures or {})
+
+
+class BadInput(FlowlaneError):
+    """What was submitted cannot be made into a frame."""
+
+
+class TooLarge(BadInput):
+    """An image has more pixels than the graph allows. It was not decoded."""
+
+
+class Overloaded(FlowlaneError):
+    """The run has all the requests that it may hold, and the caller would not wait."""
 
 
 class NodeError(FlowlaneError):

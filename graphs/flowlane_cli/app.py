@@ -15,12 +15,14 @@ from flowlane_cli.export import export
 from flowlane_cli.inferedge.commands import app as inferedge
 from flowlane_cli.nodes import nodes
 from flowlane_cli.report import report
-from flowlane_cli.run import run
+from flowlane_cli.run import RunCommand, run
 from flowlane_cli.schema import schema
+from flowlane_cli.serve import serve
 from flowlane_cli.tune import tune
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (run, check, nodes, schema, doctor, compile):
+app.command(rich_help_panel="Running", cls=RunCommand)(run)
+for command in (serve, check, nodes, schema, doctor, compile):
     app.command(rich_help_panel="Running")(command)
 for measuring in (report, export, compare, bench, capacity, tune):
     app.command(rich_help_panel="Measuring")(measuring)

@@ -1,13 +1,14 @@
 """The arguments that subcommands share, and reading their values."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import flowlane
-from flowlane import Duration, GraphError
+from flowlane import Duration, GraphError, Stream
 from flowlane.config import ConfigError, Text, convert
 
 GraphArgument = Annotated[
@@ -35,12 +36,29 @@ ShapeOption = Annotated[
 ThreadsOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="The thread budget; by default all cores.")
 ]
+OutOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The run's folder; by default runs/<time>.")
+]
+RealtimeOption = Annotated[bool, typer.Option("--realtime", help="Play files as cameras.")]
+LoopOption = Annotated[bool, typer.Option("--loop", help="Start files again at their end.")]
+MaxLatencyOption = Annotated[
+    str | None,
+    typer.Option(metavar="SECONDS", help="Drop live frames older than this, such as 200ms."),
+]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON on stdout.")]
 
 
 def load_graph(graph: str, model: str | None, settings: list[str] | None) -> flowlane.Graph:
     return flowlane.load(graph, **given_params(model, settings))
+
+
+def played(streams: list[Stream], realtime: bool, loop: bool, limit: str | None) -> list[Stream]:
+    """The streams as --realtime, --loop and --max-latency ask."""
+    changes: dict[str, Any] = {"realtime": True} if realtime else {}
+    changes |= {"loop": True} if loop else {}
+    changes |= {} if limit is None else {"max_latency": seconds("--max-latency", limit)}
+    return [replace(stream, **changes) for stream in streams]
 
 
 def given_params(model: str | None, settings: list[str] | None) -> dict[str, Text]:

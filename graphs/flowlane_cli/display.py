@@ -21,7 +21,7 @@ _PAUSE_PER_STREAM = 0.0005  # a summary of thousands of files is not free
 _LOG_LINE_EVERY = 10.0  # where there is no terminal to redraw
 _FILES_SHOWN = _STREAMS_SHOWN = 8
 _FAILURE = ("stream", "reason")
-_GOOD_NEWS = ("reconnected", "publish_resumed", "resumed")
+_GOOD_NEWS = ("reconnected", "publish_resumed", "sink_reconnected", "stream_moved", "resumed")
 
 
 def log_warnings_to(console: Console, *, of_failed_streams: bool) -> None:

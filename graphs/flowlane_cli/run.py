@@ -1,23 +1,20 @@
 """`flowlane run`."""
 
-import itertools
 import os
+import re
 import signal
-import sys
-import threading
-import time
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from flowlane import (
     FlowlaneError,
     Graph,
     GraphError,
-    OutputError,
+    Ray,
     Run,
     Stream,
     StreamError,
@@ -27,18 +24,38 @@ from flowlane.config import plugin_names
 from flowlane_cli.arguments import (
     GraphArgument,
     JsonOption,
+    LoopOption,
+    MaxLatencyOption,
     ModelOption,
+    OutOption,
+    RealtimeOption,
     SetOption,
     ThreadsOption,
     load_graph,
+    played,
     seconds,
 )
 from flowlane_cli.closing import closing_after
+from flowlane_cli.folders import clear_away, new_folder
 from flowlane_cli.inferedge.jetson import Jetson
 from flowlane_cli.inferedge.options import ClocksOption, PowerModeOption, TegrastatsOption
 from flowlane_cli.metrics import serving_metrics
-from flowlane_cli.terminal import Exit, console, print_error, print_json, refusing_bad_input
+from flowlane_cli.terminal import Exit, console, leave, print_error, print_json, refusing_bad_input
 from flowlane_graphs import SAMPLE_CLIP
+
+_LOCAL = "local"
+_ADDRESS = re.compile(rf"auto|{_LOCAL}|ray://\S+|[\w.-]+:[0-9]+|\[[0-9a-fA-F:]+\]:[0-9]+")
+
+
+class RunCommand(TyperCommand):
+    """Typer has no option whose value may be left out."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        filled = [
+            f"--ray={_LOCAL}" if word == "--ray" and not _ADDRESS.fullmatch(following) else word
+            for word, following in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, filled)
 
 
 def run(
@@ -52,23 +69,30 @@ def run(
     ] = None,
     model: ModelOption = None,
     settings: SetOption = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run's folder; by default runs/<time>.")
-    ] = None,
+    out: OutOption = None,
     resume: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Carry on the run in this folder, from the same sources."),
     ] = None,
-    realtime: Annotated[bool, typer.Option("--realtime", help="Play files as cameras.")] = False,
-    loop: Annotated[bool, typer.Option("--loop", help="Start files again at their end.")] = False,
-    max_latency: Annotated[
-        str | None,
-        typer.Option(metavar="SECONDS", help="Drop live frames older than this, such as 200ms."),
-    ] = None,
+    realtime: RealtimeOption = False,
+    loop: LoopOption = False,
+    max_latency: MaxLatencyOption = None,
     duration: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="Stop reading after this long.")
     ] = None,
     threads: ThreadsOption = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[ADDRESS]", help="Share the sources out over Ray; by default a local one."
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="With --ray: how many actors.")
+    ] = None,
+    gpus: Annotated[
+        float | None, typer.Option(min=0, metavar="SHARE", help="With --ray: each one's GPUs.")
+    ] = None,
     metrics_port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Serve Prometheus metrics.")
     ] = None,
@@ -90,21 +114,21 @@ def run(
             raise GraphError("--resume writes to the folder that it names; leave --out out")
         loaded = load_graph(graph, model, settings)
         streams = list(map(Stream, sources or ())) or _usual_streams(graph, loaded)
-        if realtime:
-            streams = [replace(stream, realtime=True) for stream in streams]
-        if loop:
-            streams = [replace(stream, loop=True) for stream in streams]
-        if max_latency is not None:
-            limit = seconds("--max-latency", max_latency)
-            streams = [replace(stream, max_latency=limit) for stream in streams]
-        folder = resume or out or _new_folder()
+        streams = played(streams, realtime, loop, max_latency)
+        if ray is None and (workers or gpus is not None):
+            raise GraphError("--workers and --gpus go with --ray")
+        address = None if ray == _LOCAL else ray
+        cluster = None if ray is None else Ray(address, workers=workers, gpus=gpus)
+        folder = resume or out or new_folder()
         try:
-            job = loaded.run(*streams, out=folder, resume=bool(resume), threads=threads)
+            job = loaded.run(
+                *streams, out=folder, resume=bool(resume), threads=threads, ray=cluster
+            )
             if metrics_port is not None:
                 port = resources.enter_context(serving_metrics(job, metrics_host, metrics_port))
                 console(stderr=True).print(f"metrics at http://{metrics_host}:{port}/metrics")
         except FlowlaneError:
-            _clear_away(folder, is_ours=not (resume or out), has_files=False)
+            clear_away(folder, is_ours=not (resume or out), has_files=False)
             raise
 
     is_alone = len(streams) == 1 and not os.path.isdir(streams[0].source)
@@ -121,10 +145,10 @@ def run(
             print_summary(stats, folder, console(stderr=False))
     elif resume is None:
         has_files = isinstance(error, StreamError) and bool(stats.streams)
-        _clear_away(folder, is_ours=out is None, has_files=has_files)
+        clear_away(folder, is_ours=out is None, has_files=has_files)
     if error is not None:
         print_error(error)
-    _exit(code)
+    leave(code)
 
 
 def _follow(job: Run, length: float | None) -> tuple[FlowlaneError | None, int]:
@@ -155,36 +179,3 @@ def _usual_streams(name: str, graph: Graph) -> list[Stream]:
     if name in plugin_names("graph") and not os.path.isfile(name):
         return [Stream(SAMPLE_CLIP)]
     raise GraphError(f"{name} lists no streams, so give a source: flowlane run {name} VIDEO")
-
-
-def _new_folder() -> Path:
-    """Made here and now, so that two runs started in one second get one each."""
-    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
-    names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
-    try:
-        Path("runs").mkdir(exist_ok=True)
-        while True:
-            with suppress(FileExistsError):
-                (folder := Path("runs", next(names))).mkdir()
-                return folder
-    except OSError as error:
-        raise OutputError(f"cannot make a folder in 'runs': {error.strerror}; use --out") from None
-
-
-def _clear_away(folder: Path, *, is_ours: bool, has_files: bool) -> None:
-    """A run that read nothing leaves nothing, so the corrected command can use the same folder."""
-    with suppress(OSError):
-        for name in ("results.jsonl", "evidence.jsonl", "summary.json") if has_files else ():
-            (folder / name).unlink()
-        if is_ours:
-            folder.rmdir()
-            folder.parent.rmdir()
-
-
-def _exit(code: int) -> None:
-    if any(thread.name.startswith("flowlane") for thread in threading.enumerate()):
-        # An abandoned thread is still in native code, and could crash the interpreter's teardown.
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
-    raise typer.Exit(code)

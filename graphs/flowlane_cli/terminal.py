@@ -2,6 +2,9 @@
 
 import functools
 import json
+import os
+import sys
+import threading
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -92,3 +95,12 @@ def refusing_bad_input() -> Iterator[None]:
     except FlowlaneError as error:
         print_error(error)
         raise typer.Exit(Exit.BAD_INPUT) from None
+
+
+def leave(code: int) -> None:
+    if any(thread.name.startswith("flowlane") for thread in threading.enumerate()):
+        # An abandoned thread is still in native code, and could crash the interpreter's teardown.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    raise typer.Exit(code)

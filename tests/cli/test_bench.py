@@ -3,19 +3,12 @@ import sys
 
 import numpy as np
 import pytest
-import structlog
 from PIL import Image
 
 from flowlane_nodes import Provider
 from flowlane_nodes.providers.ort import CpuProvider
 from tests.support import models
 from tests.support.inline import answer, flowlane_command, refusal
-
-
-@pytest.fixture(autouse=True)
-def unconfigured_log():
-    yield
-    structlog.reset_defaults()  # the command sets it up for its whole process
 
 
 def test_each_provider_batch_and_size(desk):

@@ -5,7 +5,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-import structlog
 
 from tests.support import models
 from tests.support.inline import answer, flowlane_command, refusal
@@ -18,12 +17,6 @@ RAM 100/900MB CPU [1%@729] cpu@40.5C tj@-256C VDD_IN 1000mW/9000mW VDD_SOC 5mW/5
 something else
 RAM 300/800MB gpu@51C cpu@41C VDD_IN 3000/3000
 """
-
-
-@pytest.fixture(autouse=True)
-def unconfigured_log():
-    yield
-    structlog.reset_defaults()  # the command sets it up for its whole process
 
 
 def saved(name, data):

@@ -1,7 +1,6 @@
 """Planted pauses set these limits, far enough from any boundary for a noisy machine."""
 
 import pytest
-import structlog
 
 import flowlane
 from flowlane import Stream
@@ -52,12 +51,6 @@ nodes:
   frames: {use: decode}
   slow: {use: "pauses:pause", input: frames, with: {seconds: $seconds, name: 007}}
 """
-
-
-@pytest.fixture(autouse=True)
-def unconfigured_log():
-    yield
-    structlog.reset_defaults()  # the command sets it up for its whole process
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Clips made, and read, by the ffmpeg program: a source of truth that is not our own code."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import subprocess
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 
 def ffmpeg(*arguments, program="ffmpeg"):
@@ -48,3 +50,8 @@ def numbered(path, frames, size=(64, 48), rate=30):
             container.mux(track.encode(av.VideoFrame.from_ndarray(rgb, "rgb24")))
         container.mux(track.encode(None))
     return str(path)
+
+
+def encoded(colour=(200, 30, 30), size=(128, 64), kind="PNG", **settings):
+    Image.new("RGB", size, colour).save(file := io.BytesIO(), kind, **settings)
+    return file.getvalue()

@@ -2,13 +2,17 @@
 
 import json
 
+import structlog
 from typer.testing import CliRunner
 
 from flowlane_cli.app import app
 
 
 def flowlane_command(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    try:
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    finally:
+        structlog.reset_defaults()  # the command sets it up for its whole process
 
 
 def answer(*arguments, code=0):

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import getpass
 import hashlib
 import http.server
 import io
@@ -42,6 +43,10 @@ class Process:
 
     def kill(self):
         self._process.kill()
+        self._process.wait()
+
+    def stop(self):
+        self._process.terminate()
         self._process.wait()
 
     def freeze(self):
@@ -103,6 +108,49 @@ class MediaServer:
     def close(self):
         for process in self._started:
             process.kill()
+
+
+class Broker:
+    """Mosquitto. It keeps its clients' sessions across a restart, and needs USER and PASSWORD."""
+
+    def __init__(self, folder):
+        self.port, self._folder = free_port(), folder
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+        subprocess.run(
+            ["mosquitto_passwd", "-c", "-b", folder / "users", USER, PASSWORD], check=True
+        )
+        settings = [f"listener {self.port} 127.0.0.1", f"user {getpass.getuser()}"]
+        settings += ["password_file users", "persistence true", "max_queued_messages 0"]
+        (folder / "mosquitto.conf").write_text("\n".join(settings) + "\n")
+
+    @staticmethod
+    def program():
+        return shutil.which("mosquitto") or shutil.which("mosquitto", path="/usr/sbin")
+
+    def start(self):
+        self.process = Process(self.program(), "-c", "mosquitto.conf", cwd=self._folder)
+        eventually(lambda: _listens(self.port))
+
+    @contextmanager
+    def subscription(self):
+        """A list of (topic, JSON), which goes on filling after a restart."""
+        from paho.mqtt import client as mqtt
+
+        heard, subscribed = [], threading.Event()
+        client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "listener", clean_session=False)
+        client.username_pw_set(USER, PASSWORD)
+        client.reconnect_delay_set(1, 1)
+        client.on_message = lambda _, __, m: heard.append((m.topic, json.loads(m.payload)))
+        client.on_subscribe = lambda *_: subscribed.set()
+        client.connect("127.0.0.1", self.port)
+        client.subscribe("#", 1)
+        client.loop_start()
+        try:
+            assert subscribed.wait(30)
+            yield heard
+        finally:
+            client.disconnect()
+            client.loop_stop()
 
 
 @contextmanager

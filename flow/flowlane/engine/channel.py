@@ -58,6 +58,11 @@ class Channel(Generic[T]):
             pass
         return items
 
+    def remove(self, item: T) -> None:
+        """Take an item back, unless a getter has it already."""
+        with suppress(ValueError):
+            self._items.remove(item)
+
     def get(self, deadline: float | None = None) -> T:
         """The next item. Raises TimeoutError once `time.perf_counter()` passes `deadline`."""
         while True:

@@ -1,11 +1,13 @@
 """What the engine offers a node."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import DTypeLike
 
+from flowlane.engine.cores import CORES
 from flowlane.engine.packet import UNTIMED_RATE
 from flowlane.errors import OutputError
 from flowlane.evidence.summary import Summary
@@ -50,6 +52,11 @@ class Context:
     @property
     def live(self) -> bool:
         return self._own_feed().is_live
+
+    @property
+    def is_request(self) -> bool:
+        """Whether the frame came by `submit`, which makes it a stream of its own."""
+        return self._own_feed().is_request
 
     @property
     def stopping(self) -> bool:
@@ -135,6 +142,10 @@ class Context:
         stream = self._feed.name if self._feed else None
         frame = self._packet.frame if self._packet else None
         self._stage.state.ledger.event(name, level, fields, self.node, stream, frame)
+
+    def cores(self) -> AbstractContextManager[None]:
+        """Hold this lane's `threads` around heavy work, so that other runs take turns with it."""
+        return CORES.holding(self._stage.state, self.threads)
 
     def prefer_lanes(self, lanes: int) -> None:
         """While opening: run on this many lanes, unless the graph sets `lanes`."""

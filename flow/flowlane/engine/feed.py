@@ -2,27 +2,31 @@
 
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
-from flowlane.engine.channel import Channel, Flag
+from flowlane.engine.channel import Channel, Closed, Flag
 from flowlane.engine.credits import Credits
 from flowlane.engine.link import Link
 from flowlane.engine.packet import Packet, Verdict
 from flowlane.engine.stage import OrderedStage
 from flowlane.engine.state import State
 from flowlane.errors import describe
-from flowlane.evidence.ledger import milliseconds
+from flowlane.evidence.ledger import Account, milliseconds
 from flowlane.evidence.reports import FrameReport
 from flowlane.graph.sources import Source
 from flowlane.values.result import Result
 
 
 class Feed:
-    def __init__(self, source: Source, state: State, *, is_only: bool) -> None:
+    is_request = False
+
+    def __init__(
+        self, source: Source, state: State, *, is_only: bool, account: Account | None = None
+    ) -> None:
         self.source, self.name, self.options = source, source.name, source.options
-        self.account = state.ledger.open_account(self.name)
-        again = self.account.reopenings
-        self.file_tag = None if is_only else self.name + (f"+{again}" if again else "")
+        self.account = account or state.ledger.open_account(self.name)
+        self.file_tag = None if is_only else self.account.file_tag(self.name)
         self.link = Link(self.name, self.account, state.ledger)
         self.credits = Credits()
         self.turns: Channel[None] = Channel()  # a file's, at the gate
@@ -93,6 +97,13 @@ class Feed:
             self._drop_mail("superseded")
             self._mailbox = packet, item
             self.ask_the_gate()
+
+    def wait_for_turn(self) -> None:
+        """A frame that may not be dropped passes the gate too, while any stream is live."""
+        if self._gate.live:
+            self.ask_the_gate()
+            with suppress(Closed):
+                self.turns.get()
 
     def ask_the_gate(self) -> None:
         with self._lock:
@@ -204,9 +215,11 @@ class Feed:
     def _drop(self, packet: Packet) -> None:
         self._cut_short = True
         if packet.verdict is None:
-            unreached = (s.name for s in self._state.stages if s.name not in packet.timings)
-            last = next(reversed(packet.timings.copy()), None)
-            packet.verdict = Verdict("dropped", next(unreached, last), "stopped")
+            packet.verdict = Verdict("dropped", self._next_node(packet), "stopped")
+
+    def _next_node(self, packet: Packet) -> str | None:
+        unreached = (s.name for s in self._state.stages if s.name not in packet.timings)
+        return next(unreached, next(reversed(packet.timings.copy()), None))
 
     def _drop_mail(self, reason: str) -> None:
         if self._mailbox is not None:
@@ -228,13 +241,15 @@ class Feed:
             self._state.publish((report, self))
         if not (self.is_reading or flying or self._mailbox or self.is_settled):
             self.is_settled = True
-            self.account.ended = time.perf_counter()
+            if not self.is_request:
+                self.account.ended = time.perf_counter()
             self._gate.leave(self)
             for stage in self._ordered:
                 stage.end_stream(self)
             if not self._ordered:
                 self.end()
-            self._state.status.nudge()
+            if not self.is_request or self._gate.waiting:
+                self._state.status.nudge()
 
     def _report(self, packet: Packet) -> FrameReport:
         now = time.perf_counter()

@@ -1,27 +1,20 @@
 """A stream's own thread: it reads frames, numbers and paces them, and sends them on."""
 
 from collections.abc import AsyncIterable, Iterable, Iterator
-from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import Any
-
-import numpy as np
 
 from flowlane.credentials import leaks
 from flowlane.engine.bridge import Bridge
-from flowlane.engine.channel import Closed
-from flowlane.engine.context import Context
 from flowlane.engine.feed import Feed
 from flowlane.engine.host import ThreadWorker, Worker
-from flowlane.engine.instance import Instance, call_with
 from flowlane.engine.packet import UNTIMED_RATE, Packet
+from flowlane.engine.sourcing import SourceTimer, describe_item, opened_source, unpack
 from flowlane.engine.state import State
 from flowlane.errors import StreamError, describe
-from flowlane.evidence.ledger import milliseconds
-from flowlane.evidence.reports import StageTiming
-from flowlane.values.frame import Frame
 
+READER_GRACE = 0.5  # a blocked read cannot be woken, so it is not worth a long wait
 _MOST_UNOBSERVED = 10_000  # reports; past this an observer is stuck, and memory must not grow
 
 
@@ -29,7 +22,7 @@ class Reader:
     def __init__(self, feed: Feed, state: State) -> None:
         self.feed, self._state = feed, state
         self._account, self._stopped = feed.account, feed.link.stopped
-        self._cpu_read, self._read_before = 0.0, 0
+        self._timer, self._read_before = SourceTimer(state), 0
         self._first_frame = self._account.next_frame  # a stream that is added again carries on
         self._time_offset = self._account.time_now()
         self._zero: float | None = None  # when a live stream's time was 0
@@ -63,8 +56,9 @@ class Reader:
     def _read_through(self) -> bool:
         """True if the source gave any frame."""
         self._read_before = self.feed.read
-        with ExitStack() as stack:
-            items = self._open(stack)
+        if self.feed.source.error is not None:
+            raise self.feed.source.error
+        with opened_source(self._state.source, self.feed, self._source) as items:
             while not self._stopped and self._read_one(items):
                 pass
         return self.feed.read > self._read_before
@@ -76,22 +70,6 @@ class Reader:
             steps = self.feed.read - self._read_before - 1
             step = (last - self._time_offset) / steps if steps else 0
             self._time_offset = last + (step or 1 / UNTIMED_RATE)
-
-    def _open(self, stack: ExitStack) -> Iterator[Any]:
-        stage = self._state.source
-        if self.feed.source.error is not None:
-            raise self.feed.source.error
-        if stage is None:
-            return iter(self._source)
-        info, ctx = stage.step.info, Context(stage, self.feed)
-        instance = Instance(info, self.feed.options[stage.name], ctx)
-        instance.enter()
-        stack.push(lambda kind, error, trace: instance.leave(error))
-        made: Iterable[Any] = call_with(instance.call, (self._source,), info.call_context, ctx)
-        items = iter(made)
-        if hasattr(items, "close"):  # only this thread may close what the source has open
-            stack.callback(items.close)
-        return items
 
     def _read_one(self, items: Iterator[Any]) -> bool:
         feed, start = self.feed, perf_counter()
@@ -109,14 +87,11 @@ class Reader:
         if not feed.enter(packet):
             return False
         feed.credits.take()
-        if self._state.gate.live:
-            feed.ask_the_gate()
-            with suppress(Closed):
-                feed.turns.get()
+        feed.wait_for_turn()
         work, now = now - start, perf_counter()
         packet.arrived = now - work  # a file's latency leaves out its wait to get in
         packet.is_inside = True
-        self._time_the_source(packet, packet.arrived, work)
+        self._timer.note(packet, packet.arrived, work)
         self._state.entry.send(packet, item, now)
         return True
 
@@ -124,9 +99,7 @@ class Reader:
         account = self._account
         item, seconds, frame = yielded, None, account.next_frame
         if self._state.source is not None:
-            if type(yielded) is not tuple or len(yielded) not in (2, 3):
-                raise TypeError(f"a source yields (item, time), not {type(yielded).__name__}")
-            item = yielded[0]
+            item = unpack(yielded)[0]
             if yielded[1] is not None:
                 seconds = account.last_time = round(float(yielded[1]) + self._time_offset, 6)
             if len(yielded) == 3:
@@ -135,12 +108,7 @@ class Reader:
                     raise ValueError(f"a source's frame numbers must rise, but {frame} did not")
         packet = Packet(self.feed, frame, seconds, now)
         account.next_frame, account.last_frame_at = frame + 1, now
-        if isinstance(item, Frame):
-            packet.size = item.width, item.height
-        elif isinstance(item, np.ndarray) and item.shape[2:] == (3,):
-            packet.size = item.shape[1], item.shape[0]
-        if self._state.keep_frames:
-            packet.kept = item
+        describe_item(packet, item, keep=self._state.keep_frames)
         return item, packet
 
     def _post(self, item: Any, packet: Packet, waited: float) -> None:
@@ -153,7 +121,7 @@ class Reader:
         if packet.time is None:
             packet.time = round(now - self._zero, 6)
         self._account.last_time = packet.time
-        self._time_the_source(packet, now, waited)
+        self._timer.note(packet, now, waited)
         if feed.is_paced:  # it arrives when it is due, so a reader that stalls cannot hide it
             packet.arrived = self._zero + packet.time
             self._stopped.wait(packet.arrived)
@@ -165,13 +133,3 @@ class Reader:
         while self._state.unobserved() > _MOST_UNOBSERVED:
             if self._stopped.wait(perf_counter() + 0.05):
                 return
-
-    def _time_the_source(self, packet: Packet, start: float, work: float) -> None:
-        if self._state.source is not None:
-            before, self._cpu_read = self._cpu_read, thread_time()
-            cpu = min(self._cpu_read - before, work)
-            if self.feed.is_live:  # the rest was spent waiting for the camera
-                start, work = start - cpu, cpu
-            start_ms = milliseconds(start - self._state.ledger.origin)
-            timing = StageTiming(start_ms, 0.0, milliseconds(work), milliseconds(cpu))
-            packet.timings[self._state.source.name] = timing

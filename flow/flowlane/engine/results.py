@@ -1,7 +1,7 @@
 """Results on their way to the caller."""
 
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from flowlane.engine.channel import Channel
 from flowlane.evidence.reports import FrameReport
@@ -9,6 +9,7 @@ from flowlane.values.result import Result
 
 if TYPE_CHECKING:
     from flowlane.engine.feed import Feed
+    from flowlane.engine.requests import Request
     from flowlane.engine.stage import Message
 
 
@@ -23,6 +24,9 @@ class Results:
     def put(self, message: "Message") -> None:
         report, feed = message
         if feed is None or not isinstance(report, FrameReport):
+            return
+        if feed.is_request:
+            cast("Request", feed).answer(report)
             return
         if report.result is not None and not feed.is_live:
             self._channel.put((report.result, feed))

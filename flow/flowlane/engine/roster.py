@@ -5,27 +5,37 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from flowlane.config.text import unknown
 from flowlane.engine.channel import Flag
 from flowlane.engine.feed import Feed
 from flowlane.engine.host import Worker
-from flowlane.engine.reader import Reader
+from flowlane.engine.reader import READER_GRACE, Reader
+from flowlane.engine.requests import Desk
 from flowlane.engine.state import State
 from flowlane.errors import GraphError, StreamError, describe
 from flowlane.graph.sources import Source, check_one
 from flowlane.graph.stream import Stream
 
-READER_GRACE = 0.5  # a blocked read cannot be woken, so it is not worth a long wait
 _FAILURES_SHOWN = 5
 _FILES_AT_ONCE = 4  # at least
 _ENDED_KEPT = 1000  # of the streams that were added, in the summary
 
 
+class Streams(Protocol):
+    """What a run's caller, its opening and its closing need of whoever keeps its streams."""
+
+    def enrol(self, finished: set[str]) -> None: ...
+    def add(self, given: Any) -> str: ...
+    def remove(self, name: str) -> Flag: ...
+    def end_all(self) -> None: ...
+    def failure(self) -> StreamError | None: ...
+
+
 class Roster:
-    def __init__(self, sources: Sequence[Source], state: State) -> None:
-        self._state, self._lock = state, state.ledger.lock
+    def __init__(self, sources: Sequence[Source], state: State, desk: Desk) -> None:
+        self._state, self._lock, self._desk = state, state.ledger.lock, desk
         self._sources = sources
         self.is_finite = bool(sources)
         self.due = math.inf  # when `tend` next has something to do by the clock
@@ -45,7 +55,7 @@ class Roster:
         is_only = len(self._sources) == 1 and not self._sources[0].is_one_of_many
         with self._lock:
             # What is not a file may be a camera, which should not wait behind thousands of them.
-            for source in sorted(self._sources, key=_is_file):
+            for source in sorted(self._sources, key=is_file):
                 if source.name not in finished:
                     self._enrol(Feed(source, self._state, is_only=is_only))
 
@@ -57,8 +67,12 @@ class Roster:
 
     def add(self, given: Any) -> str:
         stream = given if isinstance(given, Stream) else Stream(given)
-        source = check_one(stream, self._count, self._open, self._state.plan)
+        return self.add_checked(check_one(stream, self._count, self._open, self._state.plan)).name
+
+    def add_checked(self, source: Source) -> Feed:
         with self._lock:
+            if source.name == self._desk.name:
+                raise GraphError(f"the name '{source.name}' is taken by what is submitted")
             if self._is_shut or self._state.status.closing:
                 raise StreamError(f"cannot add the stream '{source.name}': the run has ended")
             if source.name in self._open and not self._open[source.name].ended:
@@ -66,13 +80,13 @@ class Roster:
             self._count += 1
             feed = Feed(source, self._state, is_only=False)
             self._enrol(feed)
-            if self._queued and self._queued[-1] is feed and not _is_file(source):
+            if self._queued and self._queued[-1] is feed and not is_file(source):
                 self._queued.rotate()
             self._added.pop(feed.name, None)
             self._added[feed.name] = None
             self._forget_the_oldest()
         self._state.status.nudge()
-        return source.name
+        return feed
 
     def _forget_the_oldest(self) -> None:
         if len(self._added) > _ENDED_KEPT + len(self._open):
@@ -114,7 +128,7 @@ class Roster:
             starting = self._take_startable()
         for feed in starting:
             self._readers[feed] = Reader(feed, self._state)
-        if had_readers and not (self._open or self.is_finite):
+        if had_readers and not (self._open or self.is_finite or self._desk.name):
             self._state.shed_memory()
         with self._lock:
             self._is_shut = self.is_finite and not (self._open or self._readers)
@@ -195,7 +209,7 @@ def _takes_a_slot(feed: Feed) -> bool:
     return feed.is_reading and feed.account.state != "reconnecting"
 
 
-def _is_file(source: Source) -> bool:
+def is_file(source: Source) -> bool:
     return source.stream.is_location and os.path.isfile(source.target)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Iterator
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 
@@ -10,7 +11,9 @@ import anyio.lowlevel
 
 from flowlane.engine.channel import Closed
 from flowlane.engine.host import Worker
+from flowlane.engine.requests import Desk
 from flowlane.engine.supervisor import Supervisor
+from flowlane.errors import GraphError
 from flowlane.evidence.summary import Summary
 from flowlane.values.result import Result
 
@@ -39,6 +42,12 @@ class _Face:
         if self._supervisor.worker is None:
             raise RuntimeError("the run has not begun; enter it with `with` or `async with`")
         return self._supervisor.worker
+
+    def _desk(self) -> Desk:
+        self._worker()
+        if refusal := self._supervisor.desk.refusal:
+            raise GraphError(refusal)
+        return self._supervisor.desk
 
     def _raise_once(self) -> None:
         if self._status.error is not None and not self._raised:
@@ -98,14 +107,32 @@ class Run(_Face):
             pass
         return self.stats()
 
+    def submit(self, data: Any, wait: bool = True) -> Result:
+        """The result for one encoded image or array, batched with whatever else is running.
+
+        With `max_requests` unanswered, it waits for a place, or else raises Overloaded.
+        """
+        desk, arrived = self._desk(), time.perf_counter()
+        has_place = wait or bool(desk.places.take(1))
+        if wait:
+            with suppress(Closed):  # then `post` says that the run has ended
+                desk.places.get()
+        request = desk.post(data, arrived, has_place=has_place)
+        try:
+            request.answered.wait()
+        except BaseException:
+            request.cancel()
+            raise
+        return request.result()
+
     def add_stream(self, stream: Any) -> str:
         """Start reading a location, an iterable or a Stream, and return its name."""
         self._worker()
-        return self._supervisor.roster.add(stream)
+        return self._supervisor.streams.add(stream)
 
     def remove_stream(self, name: str) -> None:
         """Stop reading a stream, and wait until its frames in flight are done."""
-        self._supervisor.roster.remove(name).wait()
+        self._supervisor.streams.remove(name).wait()
 
     def close(self) -> None:
         """Read no more frames, and end once those in flight are done. Safe in a signal handler."""
@@ -174,14 +201,30 @@ class AsyncRun(_Face):
             pass
         return self.stats()
 
+    async def submit(self, data: Any, wait: bool = True) -> Result:
+        """As `Run.submit`. If it is cancelled, the nodes that have not begun on it skip it."""
+        desk, arrived = self._desk(), time.perf_counter()
+        await anyio.lowlevel.checkpoint()
+        has_place = wait or bool(desk.places.take(1))
+        if wait:
+            with suppress(Closed):
+                await desk.places.aget()
+        request = desk.post(data, arrived, has_place=has_place)
+        try:
+            await request.answered
+        except BaseException:
+            request.cancel()
+            raise
+        return request.result()
+
     async def add_stream(self, stream: Any) -> str:
         """As `Run.add_stream`."""
         await anyio.lowlevel.checkpoint()
-        return self._supervisor.roster.add(stream)
+        return self._supervisor.streams.add(stream)
 
     async def remove_stream(self, name: str) -> None:
         """As `Run.remove_stream`."""
-        await self._supervisor.roster.remove(name)
+        await self._supervisor.streams.remove(name)
 
     def close(self) -> Awaitable[None]:
         """As `Run.close`, at once. Await what it returns to wait for the end as well."""

@@ -4,10 +4,11 @@ import copy
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from flowlane.config.types import takes_absent
 from flowlane.credentials import leaks
@@ -186,7 +187,10 @@ class Stage:
 
     def _blame(self, packet: Packet, error: BaseException) -> None:
         packet.feed.decide(packet, Verdict("failed", self.name, describe(error)))
-        if not self.step.continues or isinstance(error, DeviceError):  # a GPU does not recover
+        is_fatal = isinstance(error, DeviceError)  # a GPU does not recover
+        if packet.feed.is_request and packet.feed.error is None:
+            packet.feed.error = self.node_error(error, packet.feed, packet.frame)
+        if is_fatal or not (self.step.continues or packet.feed.is_request):
             self.state.status.fail(self.node_error(error, packet.feed, packet.frame))
             packet.feed.stop_after(packet)
 
@@ -279,9 +283,10 @@ class ObserverStage(Stage):
         self.onward(message)
 
     def observe(self, message: Message) -> None:
+        seen = _narrowed(message[0], self.step.spec.inputs) if self.step.spec.inputs else message[0]
         with self._lock:
             self._held.append(message)
-            self.channels[0].put((cast(Packet, message), message[:1], time.perf_counter()))
+            self.channels[0].put((cast(Packet, message), (seen,), time.perf_counter()))
 
     def still_wanted(self, job: Job) -> bool:
         return True
@@ -296,3 +301,11 @@ class ObserverStage(Stage):
         elif isinstance(message[0], FrameReport):  # an event about an event might never end
             self.state.ledger.event("observer_failed", "warning", {"reason": describe(error)})
         self._pass_on()
+
+
+def _narrowed(report: FrameReport | Event, outputs: Sequence[str]) -> FrameReport | Event:
+    if isinstance(report, Event) or report.result is None:
+        return report
+    result = copy.copy(report.result)
+    result.outputs = {name: result.outputs[name] for name in outputs}
+    return replace(report, result=result)

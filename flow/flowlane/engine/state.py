@@ -17,7 +17,7 @@ from flowlane.errors import DeviceError, FlowlaneError, describe
 from flowlane.evidence.ledger import Ledger
 from flowlane.evidence.machine import describe_machine, library_versions
 from flowlane.evidence.plain import as_json
-from flowlane.evidence.summary import FORMAT_VERSION, RunState, Summary
+from flowlane.evidence.summary import FORMAT_VERSION, PoolSummary, RunState, Summary
 from flowlane.evidence.tally import Gauges
 from flowlane.graph.plan import Plan
 from flowlane.memory.pool import trim_heap
@@ -108,14 +108,18 @@ class State:
         """A stream's credits: enough to fill every lane, with a frame waiting and one read."""
         return self._in_flight or 2 + sum(stage.frames_at_once() for stage in self.stages)
 
-    def summary(self) -> Summary:
-        pools = {name: pool.summary() for s in self._timed for name, pool in s.pools().items()}
-        error = describe(self.status.error) if self.status.error else None
-        gauges = {
+    def pools(self) -> dict[str, PoolSummary]:
+        return {name: pool.summary() for s in self._timed for name, pool in s.pools().items()}
+
+    def gauges(self) -> dict[str, Gauges]:
+        return {
             stage.name: Gauges(stage.lanes(), stage.queued(), self.gil.share(stage.name))
             for stage in self._timed
         }
-        return self.ledger.summary(self.phase, error, gauges, pools, self.gil.share())
+
+    def summary(self) -> Summary:
+        error = describe(self.status.error) if self.status.error else None
+        return self.ledger.summary(self.phase, error, self.gauges(), self.pools(), self.gil.share())
 
     def provenance(self) -> dict[str, Any]:
         models = self.ledger.models

@@ -6,15 +6,18 @@ middle of an opening or a shutdown.
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from flowlane.engine.budget import thread_budget
 from flowlane.engine.channel import Flag
+from flowlane.engine.cores import CORES
 from flowlane.engine.folder import Folder
 from flowlane.engine.host import ThreadWorker, Worker
 from flowlane.engine.lane import Lane, start_lane
+from flowlane.engine.reader import READER_GRACE
+from flowlane.engine.requests import Desk
 from flowlane.engine.resume import EarlierRun
-from flowlane.engine.roster import READER_GRACE, Roster, stream_error
+from flowlane.engine.roster import Roster, Streams, stream_error
 from flowlane.engine.stage import Stage
 from flowlane.engine.state import State
 from flowlane.graph.plan import Plan
@@ -25,6 +28,8 @@ _LOOK_EVERY = 0.1  # for a node that is stuck, while frames drain
 
 
 class Supervisor:
+    _state_kind: ClassVar[type[State]] = State
+
     def __init__(
         self,
         plan: Plan,
@@ -36,11 +41,15 @@ class Supervisor:
         in_flight: int | None,
         keep_frames: bool,
         grace: float,
+        max_requests: int,
     ) -> None:
+        self._shares_cores = threads is None
         threads = threads or thread_budget()
-        self.state = State(plan, graph, folder, threads, in_flight, keep_frames, grace)
+        self.state = self._state_kind(plan, graph, folder, threads, in_flight, keep_frames, grace)
         self.status = self.state.status
-        self.roster = Roster(sources, self.state)
+        self.desk = Desk(self.state, max_requests)
+        self.roster = Roster(sources, self.state, self.desk)
+        self.streams: Streams = self.roster
         self._sources = sources
         self.opened = Flag()  # or failed to
         self.is_open = False
@@ -62,6 +71,8 @@ class Supervisor:
 
     def _supervise(self) -> None:
         finished = False
+        if self._shares_cores:
+            CORES.join(self.state, self.state.threads)
         try:
             if self._open():
                 self.is_open = True
@@ -72,15 +83,21 @@ class Supervisor:
             self.status.fail(error)
         try:
             self._end_streams()
+        except BaseException as error:
+            self.status.fail(error)
+        try:
             self._close(finished)
         except BaseException as error:
             self.status.fail(error)
         finally:
+            CORES.leave(self.state)
             self.state.gil.stop()
             self.state.host.close(time.perf_counter() + self.state.grace)
             if self.state.folder is not None:
                 self.state.folder.release()
             self.state.results.close()
+            for request in self.desk.requests:
+                request.answered.set()
 
     def _open(self) -> bool:
         state, sources, earlier = self.state, self._sources, None
@@ -91,15 +108,18 @@ class Supervisor:
             if state.folder.is_resumed:
                 earlier = EarlierRun(state.folder.path, state.folder.shown, sources)
                 state.ledger.origin -= earlier.last_ms / 1000
-        # Consumers open first, to say which memory they want; observers last, to see the models.
-        if not all(map(self._open_stage, reversed(state.stages))):
+        if not self._open_nodes():
             return False
         if earlier is not None:
             earlier.check_same(state.provenance())
             earlier.take_over(state.ledger)
             state.ledger.event("resumed", "info", {"skipped": len(earlier.finished)})
-        self.roster.enrol(earlier.finished if earlier else set())
-        return all(map(self._open_stage, state.observers))
+        self.streams.enrol(earlier.finished if earlier else set())
+        return all(map(self._open_stage, state.observers))  # last, to see the models
+
+    def _open_nodes(self) -> bool:
+        """Consumers first, to say which memory they want."""
+        return all(map(self._open_stage, reversed(self.state.stages)))
 
     def _open_stage(self, stage: Stage) -> bool:
         def all_open() -> bool:
@@ -124,12 +144,16 @@ class Supervisor:
         return not status.closing
 
     def _end_streams(self) -> None:
-        roster, status = self.roster, self.status
+        roster, status, desk = self.roster, self.status, self.desk
 
         def settled() -> bool:
-            return all(feed.is_settled for feed in roster.feeds)
+            with self.state.ledger.lock:
+                self.state.gate.admit()  # a request may wait there still
+            return all(feed.is_settled for feed in (*roster.feeds, *desk.requests))
 
+        desk.shut()
         if status.aborted:
+            desk.drop_all()
             for feed in roster.feeds:
                 feed.stop_after(None)
         roster.stop_reading()
@@ -144,16 +168,19 @@ class Supervisor:
             calls = [call for stage in self.state.stages for call in stage.calls if call]
             if calls and time.perf_counter() > max(since, min(calls)[0]) + self.state.grace:
                 self.hurry()
+        is_whole = settled()
+        desk.drop_all()
         status.until(lambda: settled() or status.aborted, self.state.grace)
-        for feed in roster.feeds:
+        for feed in (*roster.feeds, *desk.requests):
             feed.seal()
+        desk.end(is_whole=is_whole and not status.aborted)
         self.state.ledger.end()
 
     def _close(self, finished: bool) -> None:
         state, status = self.state, self.status
         self._close_stages(state.stages, cancel=True)
-        self.roster.end_all()
-        if failure := self.roster.failure():
+        self.streams.end_all()
+        if failure := self.streams.failure():
             status.fail(failure)
         state.phase = "finished" if finished else "stopped"
         for observer in state.observers:

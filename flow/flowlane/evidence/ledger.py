@@ -54,6 +54,10 @@ class Account:
         self.earlier_seconds += max(0.0, end - max(start, self.covered_until))
         self.covered_until = max(self.covered_until, end)
 
+    def file_tag(self, name: str) -> str:
+        """What sets this stream's files apart, also from those of an earlier one of its name."""
+        return name + (f"+{self.reopenings}" if self.reopenings else "")
+
     def time_now(self) -> float:
         """The stream's `time`, had it gone on running since its last frame."""
         if self.last_time is None or self.last_frame_at is None:
@@ -115,11 +119,15 @@ class Ledger:
     def end(self) -> None:
         self.run.ended, self._cpu_at_end = time.perf_counter(), time.process_time()
 
-    def _cores(self, now: float) -> float | None:
+    def own_seconds(self) -> float:
+        """Without those of a run that this one resumes."""
+        return self.run.seconds(time.perf_counter()) - self.run.earlier_seconds
+
+    def _cores(self) -> float | None:
         if self.run.started is None:
             return None
         used = (self._cpu_at_end or time.process_time()) - self._cpu_at_start
-        return round(used / max(1e-6, (self.run.ended or now) - self.run.started), 3)
+        return round(used / max(1e-6, self.own_seconds()), 3)
 
     def restore(self, report: FrameReport) -> None:
         """Enter a frame of the earlier run that this one resumes."""
@@ -166,7 +174,9 @@ class Ledger:
         if level not in LEVELS:
             raise ValueError(unknown("level", level, LEVELS))
         at_ms = milliseconds(time.perf_counter() - self.origin)
-        event = Event(name, at_ms, level, as_json(fields), node, stream, frame)
+        self.announce(Event(name, at_ms, level, as_json(fields), node, stream, frame))
+
+    def announce(self, event: Event) -> None:
         self._publish(event)
         log_event(event)
 
@@ -204,7 +214,7 @@ class Ledger:
             streams=MappingProxyType(streams),
             stages=MappingProxyType(stages),
             bottleneck=max(worked, key=lambda name: stages[name].busy, default=None),
-            cores=self._cores(now),
+            cores=self._cores(),
             gil=gil,
             providers=MappingProxyType({n: m["provider"] for n, m in self.models.copy().items()}),
             pools=MappingProxyType(dict(pools)),

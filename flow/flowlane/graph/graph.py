@@ -1,18 +1,21 @@
 """The graph: plain data, the same whether it came from YAML or from Python."""
 
+import importlib.util
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from flowlane.cluster.settings import Ray
 from flowlane.config.conversion import Duration, convert
 from flowlane.config.text import plain, unknown
 from flowlane.engine.folder import Folder
 from flowlane.engine.run import Run
 from flowlane.engine.supervisor import Supervisor
-from flowlane.errors import GraphError
+from flowlane.errors import ClusterError, GraphError
 from flowlane.graph.disclosure import without_secrets
 from flowlane.graph.embedding import embedded
 from flowlane.graph.plan import MAX_NODES, Plan, make_plan
@@ -28,6 +31,7 @@ class _Limits(Struct):
     in_flight: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     threads: Annotated[int, Meta(ge=1, le=1024)] | None = None
     grace: Duration = 0.0
+    max_requests: Annotated[int, Meta(ge=1, le=100_000)] = 1
 
 
 class Graph:
@@ -137,6 +141,8 @@ class Graph:
         threads: int | None = None,
         keep_frames: bool = False,
         grace: float | str = 5.0,
+        max_requests: int = 64,
+        ray: Ray | None = None,
     ) -> Run:
         """A run over these streams, or else the graph's own, to enter with `with` or `async with`.
 
@@ -145,12 +151,14 @@ class Graph:
         threads: the thread budget; by default the graph's, or else the cores at hand.
         keep_frames: give each result its `image`.
         grace: how long a stop waits for a busy node before it abandons that thread.
+        max_requests: how many calls of `submit` may be unanswered at once.
+        ray: share the streams out over Ray's actors. `threads` is then each one's.
         """
         if resume and out is None:
             raise GraphError("resume=True needs the earlier run's folder as out=")
         plan = self._plan() if out is None else _recorded(self._plan())
-        limits = self._limits(threads=threads, grace=grace)
-        supervisor = Supervisor(
+        limits = self._limits(threads=threads, grace=grace, max_requests=max_requests)
+        supervisor = (Supervisor if ray is None else _driver(ray))(
             plan,
             self.to_dict(),
             check_streams(streams or self.streams, plan),
@@ -159,11 +167,12 @@ class Graph:
             in_flight=limits.in_flight,
             keep_frames=keep_frames,
             grace=limits.grace,
+            max_requests=limits.max_requests,
         )
         return Run(supervisor)
 
     def to_dict(self) -> dict[str, Any]:
-        """The graph as its YAML file would hold it, less its streams and credentials."""
+        """The graph as the evidence records it: as in YAML, less its streams and credentials."""
         data = {
             "version": FORMAT_VERSION,
             "params": self.params or None,
@@ -197,6 +206,16 @@ class Graph:
 
 def _given(**settings: Any) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
+
+
+def _driver(ray: Ray) -> Callable[..., Supervisor]:
+    if not isinstance(ray, Ray):
+        raise GraphError(f"ray= takes flowlane.Ray() or flowlane.Ray(address), not {ray!r}")
+    if importlib.util.find_spec("ray") is None:
+        raise ClusterError("it needs the `ray` extra: pip install ray")
+    from flowlane.cluster.driver import Driver
+
+    return partial(Driver, ray)
 
 
 def _recorded(plan: Plan) -> Plan:

@@ -82,7 +82,12 @@ def make_plan(
             if name in steps and not _gives_values(steps[name]):
                 raise ConfigError(f"'{name}' returns nothing, so it cannot be an output")
     observers = [step for step in steps.values() if step.info.observer]
-    return Plan(source, middle, observers, [name for name in outputs if name in steps], params)
+    outputs = [name for name in outputs if name in steps]
+    for observer in observers:
+        with observer.spec.place.blamed(observer.spec.lines.get("input")):
+            if stray := [name for name in observer.spec.inputs if name not in outputs]:
+                raise ConfigError(f"it sees only results, so add '{stray[0]}' to `outputs`")
+    return Plan(source, middle, observers, outputs, params)
 
 
 def _enabled_steps(specs: Sequence[NodeSpec], params: Mapping[str, Any]) -> dict[str, Step]:

@@ -75,7 +75,7 @@ def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
     for index, stream in enumerate(streams):
         for source in _expanded(_checked(stream, index, (), plan), expand):
             if not stream.name or source.name != _shown(stream.name):
-                source = replace(source, name=_free_name(source.name, taken))
+                source = replace(source, name=free_name(source.name, taken))
             taken.add(source.name)
             sources.append(source)
     return sources
@@ -91,7 +91,7 @@ def check_one(stream: Stream, index: int, taken: Container[str], plan: Plan) -> 
 
 
 def _checked(stream: Stream, index: int, taken: Container[str], plan: Plan) -> Source:
-    name = _shown(stream.name) if stream.name else _free_name(_usual_name(stream, index), taken)
+    name = _shown(stream.name) if stream.name else free_name(_usual_name(stream, index), taken)
     place = Place(f"stream '{name}'")
     with place.blamed():
         target = _target(stream)
@@ -146,7 +146,7 @@ def _shown(name: str) -> str:
     return printable(redact(name))
 
 
-def _free_name(name: str, taken: Container[str]) -> str:
+def free_name(name: str, taken: Container[str]) -> str:
     candidate, copies = name, 1
     while candidate in taken:
         copies += 1

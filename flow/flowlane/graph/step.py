@@ -104,11 +104,11 @@ def _check_wiring(spec: NodeSpec, info: NodeInfo, wiring: Wiring) -> None:
         raise refuse("each", "'each' is not for a source, an observer or a per-stream node")
     if info.source or info.observer:
         kind = "a source" if info.source else "an observer"
-        if spec.inputs:
-            raise refuse("input", f"{kind} takes no input")
+        if spec.inputs and info.source:
+            raise refuse("input", "a source takes no input")
         if (wiring.lanes or 1) > 1:
             raise refuse("lanes", f"{kind} cannot have several lanes")
-    given = len(spec.inputs) or 1
+    given = 1 if info.observer else len(spec.inputs) or 1
     if given < info.required_inputs or (given > len(info.inputs) and not info.variadic):
         takes = f"{len(info.inputs)} ({', '.join(info.inputs)})"
         hint = "; options go after a * in its signature" if given < info.required_inputs else ""

@@ -1,6 +1,7 @@
 """The `infer` node."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 from numpy.typing import NDArray
@@ -68,6 +69,7 @@ class Infer:
             ctx,
             lambda provider: ctx.prefer_lanes(provider.lanes(budget)),
         )
+        self._cores = ctx.cores if chosen.provider.is_on_cpu() else nullcontext
         try:
             self._cooperate()
         except BaseException:
@@ -107,7 +109,8 @@ class Infer:
         for group in alike.values():
             for start in range(0, len(group), self._batch):
                 indices, frames = zip(*group[start : start + self._batch], strict=True)
-                results.update(zip(indices, self._run(frames), strict=True))
+                with self._cores():
+                    results.update(zip(indices, self._run(frames), strict=True))
         return [results[index] for index in range(len(tensors))]
 
     def _run(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]]:

@@ -61,6 +61,10 @@ class Provider:
     def probe(self) -> None:
         """Raise NotReady if it could not run any model here."""
 
+    def is_on_cpu(self) -> bool:
+        """If so, it takes turns at the cores with the process's other runs."""
+        return True
+
     def lanes(self, threads: int) -> int:
         """How many lanes make the best use of this thread budget."""
         return threads  # on a CPU, N single-threaded lanes beat one N-threaded session

@@ -55,8 +55,11 @@ class OpenVinoProvider(Provider):
             reason = f"OpenVINO finds {', '.join(found) or 'no device'}, and no {self._target}"
             raise NotReady(reason, "device present", "install that device's driver")
 
+    def is_on_cpu(self) -> bool:
+        return self._target == "CPU"
+
     def lanes(self, threads: int) -> int:
-        return threads if self._target == "CPU" else 2
+        return threads if self.is_on_cpu() else 2
 
     def open(self, model: Model, example: Inputs, batch: int, host: Host) -> "OpenVinoSession":
         if model.header.format == "onnx":

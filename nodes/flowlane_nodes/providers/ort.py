@@ -42,6 +42,9 @@ class NamedProvider(Provider):
         if self._name not in (known := onnxruntime().get_available_providers()):
             raise NotReady(f"this ONNX Runtime has only {', '.join(known)}")
 
+    def is_on_cpu(self) -> bool:
+        return self._name == CPU
+
     def lanes(self, threads: int) -> int:
         return 1
 

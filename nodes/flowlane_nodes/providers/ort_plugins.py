@@ -26,6 +26,9 @@ class OrtPlugin(Provider):
     def probe(self) -> None:
         self._device()
 
+    def is_on_cpu(self) -> bool:
+        return False
+
     def lanes(self, threads: int) -> int:
         return 1
 

@@ -43,6 +43,9 @@ class TorchProvider(GpuProvider):
         if self._is_on_gpu():
             self.gpu()
 
+    def is_on_cpu(self) -> bool:
+        return not self._is_on_gpu()
+
     def lanes(self, threads: int) -> int:
         return 2 if self._is_on_gpu() else 1  # its CPU threads are set for the whole process
 

@@ -129,7 +129,7 @@ def main_video(container: InputContainer) -> av.VideoStream:
     return track
 
 
-class TooLarge(StreamError):
+class Oversized(StreamError):
     def __init__(self, size: str = "") -> None:
         limit = f"{LARGEST_SIDE}x{LARGEST_SIDE}"
         super().__init__(f"its frames{size and f' of {size}'} are larger than the limit of {limit}")
@@ -137,7 +137,7 @@ class TooLarge(StreamError):
 
 def check_size(width: int, height: int) -> None:
     if max(width, height) > LARGEST_SIDE:
-        raise TooLarge(f"{width}x{height}")
+        raise Oversized(f"{width}x{height}")
 
 
 def _check_picture_size(path: str) -> None:
@@ -148,4 +148,4 @@ def _check_picture_size(path: str) -> None:
         with suppress(OSError, ValueError), Image.open(path) as image:
             check_size(*image.size)
     except Image.DecompressionBombError:
-        raise TooLarge from None
+        raise Oversized from None

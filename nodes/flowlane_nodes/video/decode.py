@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 import flowlane
-from flowlane import Context, Duration, Frame, GraphError, StreamError
+from flowlane import BadInput, Context, Duration, Frame, GraphError, StreamError
 from flowlane_nodes.gpu.provider import Index
+from flowlane_nodes.video.images import decode_image
 from flowlane_nodes.video.locations import expand
 from flowlane_nodes.video.network import Connection
 from flowlane_nodes.video.reading import Numbered, Reading
@@ -39,8 +40,12 @@ def decode(
     verify: bool = True,
     hardware: bool = False,
     device: Index | None = None,
+    max_pixels: Annotated[int, Meta(ge=1)] = 50_000_000,
 ) -> Iterator[Numbered]:
-    """Read a video, an image or a camera as a player shows it, or pass on RGB arrays."""
+    """Read a video, an image or a camera as a player shows it, or pass on pictures in memory."""
+    if ctx.is_request:
+        yield _frame_of(source[0], max_pixels), None, 0
+        return
     selection = Selection(every, fps, start, end)
     if isinstance(source, str):
         link = Connection(timeout, transport, verify)
@@ -48,18 +53,33 @@ def decode(
             source, ctx, selection, link, strict, (device or 0) if hardware else None
         ).frames()
     else:
-        yield from _arrays(source, selection, ctx)
+        yield from _in_memory(source, selection, ctx, max_pixels)
     if start and not (selection.taken or ctx.stopping):
         ctx.event("nothing_selected", "warning", reason=f"it has no frame after {start:g} s")
 
 
-def _arrays(items: Iterable[Any], selection: Selection, ctx: Context) -> Iterator[Numbered]:
+def _in_memory(
+    items: Iterable[Any], selection: Selection, ctx: Context, max_pixels: int
+) -> Iterator[Numbered]:
     if isinstance(items, bytes | bytearray):
-        raise StreamError("bytes are not a source; save them to a file, or give RGB arrays")
+        raise StreamError(
+            "bytes are not a source; save a video to a file, or give a list of images"
+        )
     for number, item in enumerate(items):
         if isinstance(item, str | os.PathLike):
             raise StreamError("each path is a stream of its own: write run(*paths), not run(paths)")
         if ctx.stopping or selection.is_over(number / UNTIMED_RATE):
             return
         if selection.takes(number, number / UNTIMED_RATE):
-            yield Frame.of(item), None, number
+            yield _frame_of(item, max_pixels), None, number
+
+
+def _frame_of(picture: Any, max_pixels: int) -> Frame:
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return decode_image(picture, max_pixels)
+    if isinstance(picture, str | os.PathLike):
+        raise BadInput("give the image's bytes or an RGB array, and not its path")
+    try:
+        return Frame.of(picture)
+    except (ValueError, TypeError) as error:
+        raise BadInput(str(error)) from None

@@ -16,8 +16,8 @@ from flowlane_nodes.video import locations
 from flowlane_nodes.video.clock import BROADCAST_FORMATS, Clock
 from flowlane_nodes.video.container import (
     PIXEL_LIMIT,
+    Oversized,
     Packet,
-    TooLarge,
     check_size,
     main_video,
     opened,
@@ -76,7 +76,7 @@ class Reading:
             self._inspector.tell()
 
     def _is_worth_retrying(self, error: StreamError) -> bool:
-        if isinstance(error, TooLarge | Damaged):
+        if isinstance(error, Oversized | Damaged):
             return False
         if self._number:
             return self._is_camera

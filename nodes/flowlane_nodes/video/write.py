@@ -50,8 +50,10 @@ class WriteVideo:
         password: str | None = None,
     ) -> None:
         self._shared, self._url = ctx.shared, ""
-        self._target: Mp4File | Publisher
-        if url is None:
+        self._target: Mp4File | Publisher | None
+        if ctx.is_request:  # one picture is no video
+            self._target = None
+        elif url is None:
             self._target = Mp4File(ctx.path(name), ctx, crf, audio)
         else:
             self._url = url = with_credentials(
@@ -68,8 +70,10 @@ class WriteVideo:
         return self
 
     def __call__(self, frame: Frame | NDArray[np.uint8], ctx: Context) -> None:
-        self._target.write(Frame.of(frame), ctx.seconds)
+        if self._target is not None:
+            self._target.write(Frame.of(frame), ctx.seconds)
 
     def __exit__(self, *exception: object) -> None:
         self._shared.pop(self._url, None)
-        self._target.close()
+        if self._target is not None:
+            self._target.close()

@@ -1,0 +1,87 @@
+"""What the driver and a worker tell each other."""
+
+import io
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Meta
+from ray import cloudpickle
+
+from flowlane.evidence.summary import PoolSummary, StreamState
+from flowlane.evidence.tally import Gauges
+from flowlane.values.frame import Frame
+
+
+class Brief(NamedTuple):
+    """The run, as each worker is to open it."""
+
+    modules: Mapping[str, bytes]
+    plan: bytes  # which can be unpacked only once the modules are there
+    directory: str
+    has_folder: bool
+    in_flight: int | None
+    keep_frames: bool
+    grace: float
+
+
+class Assignment(NamedTuple):
+    source: bytes
+    file_tag: str | None
+    first_frame: int = 0  # these two carry on the count of a camera that has moved
+    time: float | None = None
+
+
+class Orders(NamedTuple):
+    add: list[Assignment]
+    remove: list[str]
+    ending: Literal["close", "abort"] | None
+    wants_mail: bool
+
+
+class Piece(NamedTuple):
+    """Of a file that a node wrote. An empty one ends the file."""
+
+    name: str
+    content: bytes
+    is_a_streams: bool
+
+
+class StreamNews(NamedTuple):
+    state: StreamState
+    error: str | None
+    live: bool
+    expected_frames: int | None
+
+
+class Load(NamedTuple):
+    gauges: Mapping[str, Gauges]
+    pools: Mapping[str, PoolSummary]
+    gil: float
+    cpu_seconds: float
+
+
+class News(NamedTuple):
+    mail: list[bytes]  # each a list of reports, events and pieces
+    streams: Mapping[str, StreamNews]
+    load: Load | None
+    error: BaseException | None
+    has_ended: bool
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Meta):  # in the annotations of options
+            given = {key: getattr(value, key) for key in dir(value) if not key.startswith("_")}
+            return partial(Meta, **{key: v for key, v in given.items() if v is not None}), ()
+        if isinstance(value, Frame):  # a decoder's planes belong to one process
+            return Frame, (value.rgb(),)
+        return super().reducer_override(value)
+
+
+def pack(value: Any) -> bytes:
+    _Packer(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+unpack: Callable[[bytes], Any] = cloudpickle.loads

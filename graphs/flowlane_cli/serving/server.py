@@ -1,0 +1,78 @@
+"""The process: its socket, its signals, and the order in which it starts and stops."""
+
+import asyncio
+import importlib.util
+import logging
+import re
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+import uvicorn
+
+from flowlane import GraphError
+from flowlane_cli.serving.guard import Guard, is_loopback
+from flowlane_cli.serving.routes import make_app
+from flowlane_cli.serving.service import Service
+from flowlane_cli.terminal import Exit, console
+
+_SHORTEST_TOKEN = 16
+_PARTING_SECONDS = 2
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are ours, since the run has to drain before the server stops."""
+        yield
+
+
+def listening(host: str, port: int, token: str | None) -> socket.socket:
+    if token is not None and not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", token):
+        raise GraphError(f"the token needs {_SHORTEST_TOKEN} or more ASCII characters, no spaces")
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if token is None and not is_loopback(str(address[0])):
+            raise GraphError(f"other machines can reach {host}, so set FLOWLANE_TOKEN or --token")
+        return socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise GraphError(f"cannot listen on {host}, port {port}: {reason}") from None
+
+
+def run_server(service: Service, listener: socket.socket, token: str | None) -> int:
+    """Until a signal comes or the run fails. Returns the exit code."""
+    # A client that is dropped, or that sends junk, is counted or answered; it is not our error.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.exc_info is not None)
+    options = {"use_uvloop": importlib.util.find_spec("uvloop") is not None}
+    with listener:
+        return anyio.run(_serve, service, listener, token, backend_options=options)
+
+
+async def _serve(service: Service, listener: socket.socket, token: str | None) -> int:
+    config = uvicorn.Config(
+        Guard(make_app(service, has_token=token is not None), token),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_PARTING_SECONDS,
+    )
+    server, life = _Server(config), anyio.CancelScope()
+    loop, (host, port, *_) = asyncio.get_running_loop(), listener.getsockname()
+    loop.add_signal_handler(signal.SIGTERM, service.close)
+    loop.add_signal_handler(signal.SIGINT, life.cancel)
+    serving = loop.create_task(server.serve([listener]))
+    say = console(stderr=True).print
+    say(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}")
+    try:
+        with life:
+            await service.live(lambda: say("ready"))
+    finally:
+        server.should_exit = True
+        await serving
+    return Exit.INTERRUPTED if life.cancel_called else 0

@@ -1,0 +1,86 @@
+"""The run behind the routes, from loading its models to its last result."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import anyio
+from fastapi import HTTPException
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from flowlane import AsyncRun, Run, Stream, StreamError
+from flowlane_cli.serving.allowed import Allowed
+from flowlane_cli.serving.listeners import Listeners
+from flowlane_cli.serving.uploads import BUSY, Uploads
+from flowlane_cli.serving.views import Views
+
+_OPEN = ("waiting", "running", "reconnecting")
+_TIDY_EVERY = 5.0
+
+
+class Service:
+    def __init__(
+        self,
+        run: Run,
+        streams: Sequence[Stream],
+        allowed: Allowed,
+        *,
+        max_bytes: int,
+        has_view: bool,
+    ) -> None:
+        self.run, self.allowed, self.has_view = run, allowed, has_view
+        self.uploads, self.listeners, self.views = Uploads(max_bytes), Listeners(), Views()
+        self.names: set[str] = set()  # of the streams that were added, and not removed
+        self.adding = anyio.Lock()
+        self.has_opened = self.has_begun = False
+        self._first_streams = streams
+        self._entered: AsyncRun | None = None
+
+    def ready(self) -> AsyncRun:
+        if self._entered is None:
+            problem = "the server is stopping" if self.has_begun else "the models are loading"
+            raise HTTPException(503, problem, BUSY)
+        return self._entered
+
+    async def live(self, on_ready: Callable[[], None]) -> None:
+        try:
+            async with self.run as run:
+                self.has_opened = True
+                for stream in self._first_streams:
+                    await self._add_first(run, stream)
+                self._entered, self.has_begun = run, True
+                on_ready()
+                await self._hand_out(run)
+        finally:
+            self._entered = None
+            self.listeners.close()
+
+    async def _add_first(self, run: AsyncRun, stream: Stream) -> None:
+        try:
+            self.names.add(await run.add_stream(stream))
+        except StreamError:
+            await run.wait()  # it has ended already, and says why
+            raise
+
+    async def _hand_out(self, run: AsyncRun) -> None:
+        tidy_at = 0.0
+        async for result in run:
+            self.listeners.publish(result)
+            if self.has_view and result.stream in self.names:
+                self.views.keep(result)
+            if anyio.current_time() > tidy_at:
+                tidy_at = anyio.current_time() + _TIDY_EVERY
+                self.views.keep_only(self.open_streams())
+
+    def open_streams(self) -> set[str]:
+        streams = self.run.stats().streams
+        self.names &= streams.keys()  # the run forgets the oldest of those that have ended
+        return {name for name in self.names if streams[name].state in _OPEN}
+
+    def close(self) -> None:
+        """Take nothing new, and finish what is in flight."""
+        self._entered = None
+        self.run.close()
+
+    def collect(self) -> Iterator[Metric]:
+        count, dropped = len(self.listeners.all), self.listeners.dropped
+        yield GaugeMetricFamily("flowlane_listeners", "Clients of /results.", count)
+        yield CounterMetricFamily("flowlane_listeners_dropped", "For falling behind.", dropped)

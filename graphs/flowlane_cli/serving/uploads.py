@@ -1,0 +1,56 @@
+"""Reading requests' bodies within limits of size, memory and time."""
+
+import anyio
+from fastapi import HTTPException, Request
+from starlette.datastructures import UploadFile
+from starlette.requests import ClientDisconnect
+from starlette.types import Message
+
+BUSY = {"Retry-After": "1"}
+
+_SECONDS = 30.0
+_LARGEST_AT_ONCE = 16  # room for this many of the largest bodies, among all that are arriving
+
+
+class Uploads:
+    def __init__(self, max_bytes: int) -> None:
+        self._most, self._room = max_bytes, max(max_bytes * _LARGEST_AT_ONCE, 2**26)
+
+    async def image(self, request: Request) -> bytes:
+        """The body itself, or the first file of a form."""
+        body = await self.body(request, self._most)
+        if not request.headers.get("content-type", "").startswith("multipart/form-data"):
+            return body
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body}
+
+        try:
+            async with Request(request.scope, replay).form(max_files=1, max_fields=16) as form:
+                for value in form.values():
+                    if isinstance(value, UploadFile):
+                        return await value.read()
+        except ValueError:
+            raise HTTPException(400, "the form cannot be read") from None
+        raise HTTPException(400, "the form holds no file")
+
+    async def body(self, request: Request, most: int) -> bytes:
+        too_large = HTTPException(413, f"the body is over the limit of {most:,} bytes")
+        if int(request.headers.get("content-length", 0)) > most:
+            raise too_large
+        chunks, size = [], 0
+        try:
+            with anyio.fail_after(_SECONDS):
+                async for chunk in request.stream():
+                    chunks.append(chunk)
+                    size, self._room = size + len(chunk), self._room - len(chunk)
+                    if size > most:
+                        raise too_large
+                    if self._room < 0:
+                        raise HTTPException(503, "too many uploads are arriving at once", BUSY)
+            return b"".join(chunks)
+        except (TimeoutError, ClientDisconnect):
+            raise HTTPException(408, f"the body did not arrive in {_SECONDS:g} s") from None
+        finally:
+            self._room += size
+            chunks.clear()  # an exception's traceback may outlive this call

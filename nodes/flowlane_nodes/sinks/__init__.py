@@ -1,0 +1,1 @@
+"""Nodes that send results to other systems."""

@@ -1,0 +1,135 @@
+"""Messages on their way out: a bounded queue, and a thread that delivers it whatever happens."""
+
+import asyncio
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import NamedTuple
+
+from flowlane import Context
+from flowlane.config import redact
+
+_AT_ONCE = 100
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+_TELL_EVERY = 60.0
+_PARTING = 1.0  # for what is left when a run is stopped
+
+
+class Message(NamedTuple):
+    stream: str
+    payload: bytes
+
+
+class Rejected(Exception):
+    """The receiver will never take these messages, so they are not sent again."""
+
+
+Send = Callable[[Sequence[Message]], Awaitable[None]]
+Connect = Callable[[], AbstractAsyncContextManager[Send]]
+
+
+class Outbox:
+    """On a loop of its own, since the host's may be Trio's, and must not wait for a network."""
+
+    def __init__(self, ctx: Context, connect: Connect, size: int, timeout: float) -> None:
+        self._ctx, self._connect, self._size, self._timeout = ctx, connect, size, timeout
+        self._queue: deque[Message] = deque()
+        self._changed = threading.Condition()
+        self._taken = self._sent = self._overflowed = self._rejected = 0
+        self._told: dict[str, float] = {}
+        self._problem: str | None = None
+        self._loop, self._has_mail = asyncio.new_event_loop(), asyncio.Event()
+        self._task = self._loop.create_task(self._deliver())
+        self._thread = threading.Thread(target=self._run, name=f"flowlane {ctx.node}", daemon=True)
+        self._thread.start()
+
+    def put(self, messages: Sequence[Message]) -> None:
+        """The newest displace the oldest."""
+        with self._changed:
+            self._queue.extend(messages)
+            self._taken += len(messages)
+            excess = max(0, len(self._queue) - self._size)
+            for _ in range(excess):
+                self._queue.popleft()
+            self._overflowed += excess
+        if excess:
+            self._tell("sink_overflow", overflowed=self._overflowed)
+        if messages:
+            self._loop.call_soon_threadsafe(self._has_mail.set)
+
+    def close(self) -> None:
+        """After a normal end, deliver the rest for as long as the receiver goes on taking it."""
+        is_finished = self._ctx.stats().state == "finished"
+        last = math.inf if is_finished else time.monotonic() + _PARTING
+        with self._changed:
+            while self._unsent():
+                if not self._changed.wait(min(self._timeout, last - time.monotonic())):
+                    break
+        self._loop.call_soon_threadsafe(self._task.cancel)
+        self._thread.join(_PARTING)
+        lost = {"overflowed": self._overflowed, "rejected": self._rejected}
+        lost["unsent"] = self._unsent()
+        level = "warning" if any(lost.values()) else "info"
+        self._ctx.event("sink_end", level, sent=self._sent, **lost)  # type: ignore[arg-type]
+
+    def _unsent(self) -> int:
+        return self._taken - self._sent - self._overflowed - self._rejected
+
+    def _run(self) -> None:
+        with suppress(asyncio.CancelledError):
+            self._loop.run_until_complete(self._task)
+        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        self._loop.close()
+
+    async def _deliver(self) -> None:
+        held: list[Message] = []
+        pause = _FIRST_PAUSE
+        while not self._task.cancelling():  # a client may turn a cancellation into its own error
+            try:
+                async with self._connect() as send:
+                    while True:
+                        held = held or await self._next()
+                        await self._send(send, held)
+                        held, pause = [], _FIRST_PAUSE
+            except Exception as error:
+                if self._task.cancelling():
+                    return
+                self._note(redact(str(error)) or type(error).__name__)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _next(self) -> list[Message]:
+        while True:
+            self._has_mail.clear()
+            with self._changed:
+                if self._queue:
+                    return [self._queue.popleft() for _ in range(min(_AT_ONCE, len(self._queue)))]
+            await self._has_mail.wait()
+
+    async def _send(self, send: Send, messages: list[Message]) -> None:
+        try:
+            await send(messages)
+        except Rejected as error:
+            self._rejected += len(messages)
+            self._tell("sink_rejected", reason=str(error), rejected=self._rejected)
+        else:
+            self._sent += len(messages)
+        self._note(None)
+        with self._changed:
+            self._changed.notify_all()
+
+    def _note(self, problem: str | None) -> None:
+        """Only changes, since a receiver may be away for weeks."""
+        if problem is None and self._problem is not None:
+            self._ctx.event("sink_reconnected")
+        elif problem != self._problem:
+            self._ctx.event("sink_reconnecting", "warning", reason=problem)
+        self._problem = problem
+
+    def _tell(self, name: str, **fields: object) -> None:
+        if time.monotonic() > self._told.get(name, -math.inf) + _TELL_EVERY:
+            self._told[name] = time.monotonic()
+            self._ctx.event(name, "warning", **fields)

@@ -1,0 +1,71 @@
+"""What the sinks share: choosing the results that become messages."""
+
+from contextlib import AbstractAsyncContextManager
+from typing import Annotated, Self
+from urllib.parse import SplitResult, urlsplit
+
+import msgspec
+from msgspec import Meta
+
+from flowlane import Context, Event, FrameReport, GraphError, Result
+from flowlane.config import with_credentials
+from flowlane_nodes.sinks.outbox import Message, Outbox, Send
+
+QueueSize = Annotated[int, Meta(ge=1, le=10_000_000)]
+
+
+class _Outputs(msgspec.Struct):
+    outputs: msgspec.Raw
+
+
+class Sink:
+    def __init__(self, ctx: Context, queue: int, timeout: float, changes: bool) -> None:
+        self._ctx, self._size, self._timeout, self._only_changes = ctx, queue, timeout, changes
+        self._last: dict[str, bytes] = {}
+
+    def _connect(self) -> AbstractAsyncContextManager[Send]:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        self._outbox = Outbox(self._ctx, self._connect, self._size, self._timeout)
+        return self
+
+    def __call__(self, reports: list[FrameReport | Event]) -> None:
+        messages = []
+        for report in reports:
+            if isinstance(report, FrameReport):
+                if report.result is not None and (message := self._message(report.result)):
+                    messages.append(message)
+            elif report.name == "stream_end":
+                self._last.pop(report.stream or "", None)
+        self._outbox.put(messages)
+
+    def _message(self, result: Result) -> Message | None:
+        if all(value is None for value in result.outputs.values()):
+            return None
+        line = result.to_line()
+        if self._only_changes:
+            outputs = bytes(msgspec.json.decode(line, type=_Outputs).outputs)
+            if self._last.get(result.stream) == outputs:
+                return None
+            self._last[result.stream] = outputs
+        return Message(result.stream, line)
+
+    def __exit__(self, *exception: object) -> None:
+        self._outbox.close()
+
+
+def check_receiver(url: str, schemes: tuple[str, str], timeout: float) -> None:
+    try:
+        parts = split(url)
+        is_whole = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_whole = False
+    if not is_whole:
+        raise GraphError(f"option 'url' must be {schemes[0]}://HOST[:PORT], or {schemes[1]}://…")
+    if timeout <= 0:
+        raise GraphError("option 'timeout' must be more than 0")
+
+
+def split(url: str, user: str | None = None, password: str | None = None) -> SplitResult:
+    return urlsplit(with_credentials(url, user, password))

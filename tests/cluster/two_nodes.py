@@ -1,0 +1,151 @@
+"""Scenarios on a cluster of two local nodes. test_ray.py runs them in a network namespace."""
+
+import os
+import shutil
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+import flowlane
+from flowlane import ClusterError, NodeError, Ray, Stream, StreamError
+from tests.support import clips
+from tests.support.runs import eventually, lines
+from tests.support.servers import free_port
+
+NODES = """
+import os, time
+import flowlane
+
+@flowlane.node(per_stream=True)
+class Total:
+    def __init__(self, *, pause: float = 0, fatal: str = "", wrong: str = ""):
+        self.total, self.pause, self.fatal, self.wrong = 0, pause, fatal, wrong
+
+    def __call__(self, frame, ctx: flowlane.Context):
+        from ray_helper import level
+
+        if ctx.frame == 3 and ctx.stream == self.fatal:
+            os._exit(1)
+        if ctx.frame == 3 and ctx.stream == self.wrong:
+            raise ValueError("not this one")
+        time.sleep(self.pause)
+        self.total += level(frame)
+        return self.total
+
+def pid(frame):
+    return os.getpid()
+"""
+GRAPH = """
+params: {pause: 0, fatal: "", wrong: ""}
+nodes:
+  frames: {use: decode}
+  total: {use: "ray_nodes:Total", with: {pause: $pause, fatal: $fatal, wrong: $wrong}}
+  pid: {use: "ray_nodes:pid"}
+  video: {use: write_video}
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    assert len(Path("/proc/net/route").read_text().splitlines()) <= 1, "there is a way out"
+    made = Cluster(True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+    made.add_node(num_cpus=1)
+    yield made
+    made.shutdown()
+
+
+@pytest.fixture(scope="module")
+def code(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("code")
+    (folder / "ray_nodes.py").write_text(NODES)
+    (folder / "ray_helper.py").write_text("def level(frame): return int(frame.rgb()[0, 0, 0])")
+    (folder / "g.yaml").write_text(GRAPH)
+    return folder
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return [str(clips.numbered(f"{number}.mp4", 40)) for number in range(4)]
+
+
+def totals(folder):
+    rows = lines(Path(folder, "results.jsonl"))
+    return sorted(
+        (row["stream"], row["frame"], row["time"], row["outputs"]["total"]) for row in rows
+    )
+
+
+def events(folder, name):
+    return [e for e in lines(Path(folder, "evidence.jsonl"), "event") if e["event"] == name]
+
+
+def test_a_dead_workers_files_are_redone(cluster, code, files, monkeypatch):
+    run = flowlane.load(code / "g.yaml", pause=0.02).run(
+        *files, out="ray", ray=Ray(cluster.address)
+    )
+    code.rename(hidden := code.with_name("hidden"))  # as on a machine that never had it
+    try:
+        with run:
+            os.kill(next(result for result in run if result.frame == 10)["pid"], signal.SIGKILL)
+            summary = run.wait()
+    finally:
+        hidden.rename(code)
+    monkeypatch.syspath_prepend(code)
+    flowlane.load(code / "g.yaml").run(*files, out="here").wait()
+    assert totals("ray") == totals("here")
+    frames = Counter((f["stream"], f["frame"]) for f in lines(Path("ray/evidence.jsonl"), "frame"))
+    assert (len(frames), set(frames.values()), summary.frames.read) == (160, {1}, 160)
+    assert len(events("ray", "worker_lost")) == 1
+    assert len(flowlane.read("ray").provenance["workers"]) == 2
+    assert [len(clips.shown(path, 64, 48)) for path in Path("ray").glob("*.mp4")] == [40] * 4
+    assert not ray.is_initialized()
+
+
+def test_a_file_that_kills_its_workers_fails_alone_and_the_run_resumes(cluster, code, files):
+    graph = flowlane.load(code / "g.yaml", fatal="1.mp4")
+    with pytest.raises(StreamError, match="3 workers died") as raised:
+        graph.run(*files, out="ray", ray=Ray(cluster.address)).wait()
+    assert list(raised.value.failures) == ["1.mp4"]
+    shutil.copy("0.mp4", "new.mp4")
+    again = "0.mp4", "new.mp4"
+    summary = graph.run(*again, out="ray", resume=True, ray=Ray(cluster.address)).wait()
+    assert [summary.streams[name].frames.done for name in (*again, "3.mp4")] == [40] * 3
+
+
+def test_errors_reach_the_caller(cluster, code, files):
+    graph = flowlane.load(code / "g.yaml", wrong="0.mp4")
+    with pytest.raises(NodeError, match=r"frame 3 of stream '0\.mp4': ValueError: not this one"):
+        graph.run(*files, out="ray", ray=Ray(cluster.address)).wait()
+    assert flowlane.read("ray").summary.state == "failed"
+    with pytest.raises(ClusterError, match="room for 2 workers"):
+        graph.run(*files, ray=Ray(cluster.address, workers=3)).wait()
+    with pytest.raises(ClusterError, match="cannot join the Ray"):
+        graph.run(*files, ray=Ray(f"127.0.0.1:{free_port()}")).wait()
+
+
+def test_cameras_move_when_a_node_dies(cluster, code, files):
+    def next_of(name, wanted=lambda result: True):
+        return next(result for result in run if result.stream == name and wanted(result))
+
+    graph = flowlane.load(code / "g.yaml")
+    with graph.run(out="ray", keep_frames=True, ray=Ray(cluster.address)) as run:
+        for name in "ab":
+            run.add_stream(Stream(files[0], name=name, realtime=True, loop=True))
+        before = {name: next_of(name, lambda result: result.frame > 20) for name in "ab"}
+        assert before["a"]["pid"] != before["b"]["pid"]
+        assert before["a"].image.shape == (48, 64, 3)
+        cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+        eventually(lambda: events("ray", "stream_moved"), 120)
+        name = events("ray", "stream_moved")[0]["stream"]
+        after = next_of(name, lambda result: result["pid"] != before[name]["pid"])
+        assert after.frame > before[name].frame
+        assert after.time > before[name].time
+        run.remove_stream("a")
+        assert run.stats().streams["a"].state == "stopped"
+    frames = [(f["stream"], f["frame"]) for f in lines(Path("ray/evidence.jsonl"), "frame")]
+    assert len(set(frames)) == len(frames) == run.stats().frames.read
