@@ -75,6 +75,7 @@ def serve(
         from flowlane_cli.display import log_warnings_to, print_summary
         from flowlane_cli.serving.server import listening, run_server
         from flowlane_cli.serving.service import Service
+        from flowlane_cli.serving.uploads import Uploads
 
         loaded = load_graph(graph, model, settings)
         streams = played(
@@ -94,7 +95,8 @@ def serve(
         run = loaded.run(
             out=folder, threads=threads, keep_frames=has_view, max_requests=max_requests
         )
-        service = Service(run, streams, allowed, max_bytes=largest, has_view=has_view)
+        uploads = Uploads(largest, max_requests)
+        service = Service(run, streams, allowed, uploads=uploads, has_view=has_view)
         code = run_server(service, socket, token)
     except FlowlaneError as error:
         print_error(error)

@@ -78,7 +78,8 @@ def test_an_engine_from_elsewhere(is_ultralytics, device, tmp_path):
     ).encode()
     prefix = (struct.pack("<I", len(about)) + about) * is_ultralytics
     (theirs := tmp_path / "theirs.engine").write_bytes(prefix + plan)
-    (found,) = values(flowlane.load("detect", model=theirs), [FRAME])
+    (card := tmp_path / "theirs.yaml").write_text("source: theirs.engine\nlayout: yolov8")
+    (found,) = values(flowlane.load("detect", model=theirs if is_ultralytics else card), [FRAME])
     assert found.label.tolist() == ["hat" if is_ultralytics else "0"]
     device.name = "Another GPU"
     with pytest.raises(ProviderError, match=r"another GPU or version.*incompatible device"):

@@ -194,12 +194,13 @@ def test_readiness_overload_and_draining(held):
             waiting = callers.map(post, range(2))
             eventually(lambda: server.get("/stats").json()["frames"]["read"] == 2)
             assert (post().status_code, post().headers["Retry-After"]) == (503, "1")
+            assert server.get("/stats").json()["uploads_refused"] == 2
             server.process.terminate()
             eventually(lambda: server.get("/ready").status_code == 503)
             (held / "go").touch()
             assert [reply.json()["outputs"] for reply in waiting] == [{"b": 13}] * 2
         assert server.process.wait() == 0
-    assert flowlane.read(held / "run").summary.streams["requests"].drops == {"overloaded": 2}
+    assert flowlane.read(held / "run").summary.streams["requests"].frames.done == 2
 
 
 def test_clients_that_stall_or_leave(held):

@@ -32,7 +32,7 @@ def connected(address: str | None) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        quiet = {"logging_level": logging.ERROR, "configure_logging": False}
+        quiet = {"logging_level": logging.ERROR}  # of Ray's own logger
         try:
             if address is None:
                 _keep_to_this_machine(stack)

@@ -13,7 +13,7 @@ _EVERY = 0.04
 
 
 class GilProbe:
-    """It sleeps, and sees how late it wakes: a holder yields only after the switch interval."""
+    """It sleeps, and sees whether it then has to wait for the GIL for a good while."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = stages
@@ -36,22 +36,25 @@ class GilProbe:
         return round(self._waits[node] / max(1, self._looks[node]), 3)
 
     def _watch(self) -> None:
-        queued = _seconds_without_a_core()
-        while not self._stopped.wait(due := perf_counter() + _EVERY):
-            late = perf_counter() - due
+        self._stopped.wait(perf_counter() + _EVERY)  # so that it has blocked once
+        while True:
+            before = _times_blocked()
+            if self._stopped.wait(due := perf_counter() + _EVERY):
+                return
+            # A holder yields after the switch interval, or sooner if another thread asked first.
+            is_late = perf_counter() - due >= sys.getswitchinterval() / 4
+            # Waiting for a core makes it late too, but only the GIL blocks it a second time.
+            was_blocked = not before or _times_blocked() - before > 1
             at_work = [None, *(stage.name for stage in self._stages if any(stage.calls))]
-            before, queued = queued, _seconds_without_a_core()
             self._looks.update(at_work)
-            # Half of it, since the wait for a core may have run at the same time.
-            interval = sys.getswitchinterval()
-            if late >= interval and late - (queued - before) >= interval / 2:
+            if is_late and was_blocked:
                 self._waits.update(at_work)
 
 
-def _seconds_without_a_core() -> float:
-    """How long this thread has been ready to run and not running, where the system tells."""
-    try:
-        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-            return int(file.read(100).split()[1]) / 1e9
-    except (OSError, IndexError, ValueError):
-        return 0.0
+def _times_blocked() -> int:
+    """For this thread, or 0 where the system does not tell."""
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import re
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -11,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 _WITHOUT_DATA = frozenset({"/", "/page.js", "/page.css", "/health", "/ready"})
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -101,11 +101,14 @@ async def infer(request: Request, service: Serving) -> Response:
 
     async with anyio.create_task_group() as group:
         group.start_soon(leave_with_the_client)
+        service.uploads.places -= 1
         try:
             result = await run.submit(image, wait=False)
             answer = Response(result.to_line(), media_type="application/json")
         except FlowlaneError as error:
             answer = await _explain(request, error)
+        finally:
+            service.uploads.places += 1
         group.cancel_scope.cancel()
     return answer
 
@@ -177,9 +180,13 @@ async def view(stream: str, service: Serving) -> Response:
 
 @router.get("/stats")
 async def stats(service: Serving) -> dict[str, Any]:
-    """The run's summary, with the clients of /results as `listeners`."""
+    """The run's summary, with `listeners` and `uploads_refused`."""
     listeners = {"connected": len(service.listeners.all), "dropped": service.listeners.dropped}
-    return {**service.run.stats().to_dict(), "listeners": listeners}
+    return {
+        **service.run.stats().to_dict(),
+        "listeners": listeners,
+        "uploads_refused": service.uploads.refused,
+    }
 
 
 @router.get("/metrics", response_class=Response)

@@ -52,14 +52,16 @@ def run_server(service: Service, listener: socket.socket, token: str | None) -> 
 
 
 async def _serve(service: Service, listener: socket.socket, token: str | None) -> int:
+    app = service.uploads.shedding(make_app(service, has_token=token is not None))
     config = uvicorn.Config(
-        Guard(make_app(service, has_token=token is not None), token),
+        Guard(app, token),
         log_config=None,
         access_log=False,
         lifespan="off",
         ws="none",
         proxy_headers=False,
         server_header=False,
+        timeout_keep_alive=75,  # longer than proxies keep theirs, or they would meet closed ones
         timeout_graceful_shutdown=_PARTING_SECONDS,
     )
     server, life = _Server(config), anyio.CancelScope()

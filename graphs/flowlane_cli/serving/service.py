@@ -23,11 +23,11 @@ class Service:
         streams: Sequence[Stream],
         allowed: Allowed,
         *,
-        max_bytes: int,
+        uploads: Uploads,
         has_view: bool,
     ) -> None:
         self.run, self.allowed, self.has_view = run, allowed, has_view
-        self.uploads, self.listeners, self.views = Uploads(max_bytes), Listeners(), Views()
+        self.uploads, self.listeners, self.views = uploads, Listeners(), Views()
         self.names: set[str] = set()  # of the streams that were added, and not removed
         self.adding = anyio.Lock()
         self.has_opened = self.has_begun = False
@@ -84,3 +84,4 @@ class Service:
         count, dropped = len(self.listeners.all), self.listeners.dropped
         yield GaugeMetricFamily("flowlane_listeners", "Clients of /results.", count)
         yield CounterMetricFamily("flowlane_listeners_dropped", "For falling behind.", dropped)
+        yield CounterMetricFamily("flowlane_uploads_refused", "Unread.", self.uploads.refused)

@@ -4,7 +4,8 @@ import anyio
 from fastapi import HTTPException, Request
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
-from starlette.types import Message
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 BUSY = {"Retry-After": "1"}
 
@@ -13,8 +14,20 @@ _LARGEST_AT_ONCE = 16  # room for this many of the largest bodies, among all tha
 
 
 class Uploads:
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, max_requests: int) -> None:
+        self.places, self.refused = max_requests, 0
         self._most, self._room = max_bytes, max(max_bytes * _LARGEST_AT_ONCE, 2**26)
+
+    def shedding(self, app: ASGIApp) -> ASGIApp:
+        """Refuse ahead of FastAPI and of the body, or refusing would itself overload the loop."""
+        refusal = JSONResponse({"detail": "--max-requests uploads are unanswered"}, 503, BUSY)
+
+        async def shed(scope: Scope, receive: Receive, send: Send) -> None:
+            is_refused = scope["path"] == "/infer" and self.places <= 0
+            self.refused += is_refused
+            await (refusal if is_refused else app)(scope, receive, send)
+
+        return shed
 
     async def image(self, request: Request) -> bytes:
         """The body itself, or the first file of a form."""
