@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint bench gpu-check
 
 demo: $(VENV)/.cpu
 	$(BIN)/flowlane run detect --set video=true
@@ -17,6 +17,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# make bench YOLOX=yolox_nano.onnx FASTESTDET=fastestdet.onnx VIDEO=1080p.mp4
+bench:
+	$(PYTHON) -m venv $(VENV)-peers
+	$(VENV)-peers/bin/pip install --quiet --disable-pip-version-check -e '.[cpu,peers]'
+	$(VENV)-peers/bin/python -m benchmarks.speed "$(YOLOX)" "$(FASTESTDET)" "$(VIDEO)"
 
 # With $(PYTHON) as it is: a GPU machine has its own CUDA libraries, and may have no package index.
 gpu-check:

@@ -4,7 +4,7 @@ import numpy as np
 
 import flowlane
 from benchmarks.common import arguments
-from benchmarks.plain_loop import PlainYolox
+from benchmarks.peers.contenders import Job, plain_loop
 
 CONFIDENT = 0.5
 MATCH = 0.5
@@ -20,8 +20,9 @@ def iou(box: np.ndarray, others: np.ndarray) -> np.ndarray:
 def best_overlaps(model: str, video: str) -> np.ndarray:
     """For each confident box of either side, its best IoU with a box of its class on the other."""
     overlaps = []
-    results = flowlane.load("detect", model=model, providers="cpu").run(video)
-    for result, theirs in zip(results, PlainYolox(model).run(video), strict=True):
+    results = list(flowlane.load("detect", model=model, providers="cpu").run(video))
+    job = Job("yolox", model, model, video, results[0].width, results[0].height, 1, "")
+    for result, (_, _, theirs) in zip(results, plain_loop(job), strict=False):
         found = result["detections"]
         ours = np.column_stack([found.box, found.score, found.class_id])
         for mine, other in ((ours, theirs), (theirs, ours)):

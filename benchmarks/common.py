@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 
 def arguments(description: str | None, *, detector: bool, rounds: int = 5) -> argparse.Namespace:
@@ -52,3 +53,19 @@ def peak_megabytes(*command: object) -> float:
 def resident_megabytes(pid: int) -> float:
     with open(f"/proc/{pid}/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
+def repeat(video: str, path: Path, times: int) -> None:
+    import av  # only here, as the GPU checks run without it
+
+    with av.open(video) as source, av.open(str(path), "w") as target:
+        track = source.streams.video[0]
+        copy = target.add_stream_from_template(track)
+        for number in range(times):
+            source.seek(0)
+            for packet in source.demux(track):
+                if packet.dts is not None:
+                    packet.pts += number * track.duration
+                    packet.dts += number * track.duration
+                    packet.stream = copy
+                    target.mux(packet)

@@ -3,25 +3,9 @@
 import tempfile
 from pathlib import Path
 
-import av
-
-from benchmarks.common import arguments, interleave, peak_megabytes, report
+from benchmarks.common import arguments, interleave, peak_megabytes, repeat, report
 
 REPEATS = 10
-
-
-def repeat(video: str, path: Path) -> None:
-    with av.open(video) as source, av.open(str(path), "w") as target:
-        track = source.streams.video[0]
-        copy = target.add_stream_from_template(track)
-        for number in range(REPEATS):
-            source.seek(0)
-            for packet in source.demux(track):
-                if packet.dts is not None:
-                    packet.pts += number * track.duration
-                    packet.dts += number * track.duration
-                    packet.stream = copy
-                    target.mux(packet)
 
 
 def of_a_run(model: str, video: str) -> float:
@@ -32,7 +16,7 @@ def of_a_run(model: str, video: str) -> float:
 if __name__ == "__main__":
     given = arguments(__doc__, detector=True, rounds=1)
     with tempfile.TemporaryDirectory() as scratch:
-        repeat(given.video, long := Path(scratch, "long.mp4"))
+        repeat(given.video, long := Path(scratch, "long.mp4"), REPEATS)
         contenders = {
             "once": lambda: of_a_run(given.model, given.video),
             "ten times as long": lambda: of_a_run(given.model, str(long)),

@@ -1,0 +1,1 @@
+"""Flowlane and its peers, each as a generator of (stream, frame, detections)."""

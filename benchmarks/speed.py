@@ -1,0 +1,122 @@
+"""Flowlane at its defaults, beside the plain loop, SPDL, Ultralytics and the machine's ceiling."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import interleave, spread
+from benchmarks.peers.cases import jobs
+from benchmarks.peers.contenders import CONTENDERS, Job
+from benchmarks.peers.recipes import RECIPES
+from flowlane import box_iou, thread_budget
+
+SKIPPED, TIMED = 128, 384  # results: while the queues fill, and then on the clock
+SURE, LEAST_AGREEMENT = 0.1, 0.9  # above a model's least score; of such boxes
+
+
+def turn(name: str, job: Job, skipped: int, timed: int) -> dict:
+    """The ceiling is a process on every core, each with its part of the frames."""
+    count = thread_budget() if name == "ceiling" else 1
+    with tempfile.TemporaryDirectory() as folder:
+        given = json.dumps(job._replace(folder=folder)), str(skipped // count), str(timed // count)
+        line, start = [sys.executable, "-m", "benchmarks.peers.turn", name, *given], time.time()
+        processes = [subprocess.Popen(line, stdout=subprocess.PIPE) for _ in range(count)]
+        parts = [json.loads(process.communicate()[0].splitlines()[-1]) for process in processes]
+    fps = sum(part["fps"] or 0 for part in parts)
+    return parts[0] | {"fps": fps, "seconds": parts[0]["first_at"] - start}
+
+
+def agreement(ours: dict, theirs: dict, least: float) -> float:
+    """The share of either side's sure boxes that the other has too, by class and IoU 0.5."""
+    hits = []
+    for frame in ours.keys() & theirs.keys():
+        pair = [np.reshape(side[frame], (-1, 6)) for side in (ours, theirs)]
+        for first, second in (pair, pair[::-1]):
+            sure = first[first[:, 4] >= least + SURE]
+            overlap = box_iou(sure[:, :4], second[:, :4]) * (sure[:, 5:] == second[:, 5])
+            hits += list(overlap.max(axis=1, initial=0) >= 0.5)
+    return statistics.fmean(hits)
+
+
+def takes_part(name: str, job: Job) -> bool:
+    if job.recipe == "yolov8":
+        return name in ("Flowlane", "Ultralytics")
+    return name != "Ultralytics" and (name != "ceiling" or job.streams == 1)
+
+
+def ratio(over: list[float], under: list[float]) -> str:
+    return spread([a / b for a, b in zip(over, under, strict=True)], 2)
+
+
+def throughput(cases: dict[str, Job], rounds: int) -> None:
+    def one(name: str, job: Job) -> dict:
+        scale = 16 if job.recipe == "trivial" else 1
+        return turn(name, job, SKIPPED * scale, TIMED * scale)
+
+    turns = {
+        (case, name): partial(one, name, job)
+        for case, job in cases.items()
+        for name in CONTENDERS
+        if takes_part(name, job)
+    }
+    taken = interleave(turns, rounds)
+    fps = {key: [each["fps"] for each in own] for key, own in taken.items()}
+    print("| Case | Contender | fps | Flowlane's ratio | Boxes that agree |\n|---|---|---|---|---|")
+    shares = []
+    for (case, name), rates in fps.items():
+        ours, theirs = (taken[case, who][0]["found"] for who in ("Flowlane", name))
+        against = "" if name == "Flowlane" else ratio(fps[case, "Flowlane"], rates)
+        if name == "Flowlane" and (alone := (case.removesuffix(", 16 streams"), name))[0] != case:
+            against = f"{ratio(rates, fps[alone])} of one stream's" if alone in fps else ""
+        if is_compared := name != "Flowlane" and bool(theirs):
+            shares.append(agreement(ours, theirs, RECIPES[cases[case].recipe].score))
+        agrees = f"{shares[-1]:.1%}" if is_compared else ""
+        print(
+            f"| {case * (name == 'Flowlane')} | {name} | {spread(rates)} | {against} | {agrees} |"
+        )
+    assert min(shares) >= LEAST_AGREEMENT, "the contenders do not do the same work"
+
+
+def start_up(job: Job, rounds: int) -> None:
+    names = "Flowlane", "Ultralytics"
+    taken = interleave({name: partial(turn, name, job, 0, 0) for name in names}, rounds)
+    print("\n| | Flowlane | Ultralytics | Ratio |\n|---|---|---|---|")
+    for what, key, unit in (
+        ("Seconds to the first result", "seconds", 1),
+        ("Peak MB", "bytes", 1e6),
+    ):
+        ours, theirs = ([each[key] / unit for each in taken[name]] for name in names)
+        digits = 2 * (unit == 1)
+        print(
+            "",
+            what,
+            spread(ours, digits),
+            spread(theirs, digits),
+            ratio(theirs, ours),
+            "",
+            sep=" | ",
+        )
+    code = "import time; t = time.perf_counter(); import flowlane; print(time.perf_counter() - t)"
+    imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(rounds)]
+    print(f"| Seconds to `import flowlane` | {spread(imports, 2)} | | |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for argument in ("yolox", "fastestdet", "video"):
+        parser.add_argument(argument)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="the cases whose names hold this")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        every = jobs(given.yolox, given.fastestdet, given.video, Path(scratch))
+        throughput({name: job for name, job in every.items() if given.only in name}, given.rounds)
+        start_up(every["YOLOX-nano as YOLOv8"], given.rounds)
