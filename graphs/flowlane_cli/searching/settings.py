@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from flowlane import FlowlaneError
+from flowlane_cli.reporting.advice import STATELESS
 from flowlane_cli.searching.graph_file import Settings
 from flowlane_cli.searching.trial import Trial
 
@@ -118,11 +119,8 @@ class Search:
             for provider in self._working_providers(model["name"]):
                 yield from self._with(node, "providers", provider, model["provider"])
         # Another lane of a user's class is another instance, which would split its state.
-        if (
-            facts["kind"] == "function"
-            or lanes > 1
-            or (facts["kind"] == "class" and _is_built_in(facts))
-        ):
+        is_stateless = facts["kind"] == "class" and facts["use"] in STATELESS
+        if facts["kind"] == "function" or lanes > 1 or is_stateless:
             for count in (min(2 * lanes, _MOST_LANES), lanes // 2, 1):
                 yield from self._with(node, "lanes", count, lanes)
         if batch > 1 or (model is not None and model.get("batch", 1) != 1):
@@ -146,10 +144,6 @@ class Search:
 def _figures(trials: Sequence[Trial]) -> Figures:
     fps, worst = statistics.median(t.fps for t in trials), max(trials, key=lambda t: t.failed)
     return Figures(fps, max(t.p99_ms for t in trials), worst.failed, worst.failure)
-
-
-def _is_built_in(facts: Mapping[str, Any]) -> bool:
-    return facts["use"] in ("preprocess", "infer", "postprocess")
 
 
 def _key(settings: Settings) -> frozenset[Any]:
