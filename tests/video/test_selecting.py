@@ -3,9 +3,10 @@ import random
 import numpy as np
 import pytest
 
-from flowlane import GraphError
+from flowlane import Context, GraphError, StreamError, TooLarge
 from tests.support import clips
 from tests.support.decoding import decoded
+from tests.support.runs import chain, values
 
 
 @pytest.mark.parametrize(
@@ -60,3 +61,22 @@ def test_a_start_past_the_end_says_so(tmp_path):
 def test_an_end_before_the_start_is_refused():
     with pytest.raises(GraphError, match=r"'end' .* must be after 'start'"):
         decoded([], start=5, end=3)
+
+
+def test_pictures_in_memory_are_selected_by_the_times_that_nodes_see():
+    def seconds(frame, ctx: Context):
+        return ctx.seconds
+
+    graph = chain(("decode", {"options": {"start": 1, "fps": 2}}), seconds)
+    assert values(graph, [np.zeros((2, 2, 3), "u1")] * 70) == [1, 1.5, 2]
+
+
+@pytest.mark.parametrize("shape", [(1, 8193, 3), (8193, 1, 3)])
+def test_an_array_has_the_same_size_limit_as_a_file(shape):
+    array = np.zeros(shape, "u1")
+    with pytest.raises(StreamError, match="the limit is 8192 a side"):
+        decoded([array])
+    with chain("decode").run() as run:
+        with pytest.raises(TooLarge, match=f"{shape[1]}x{shape[0]}"):
+            run.submit(array)
+        assert run.submit(array[:8192, :8192]).outputs

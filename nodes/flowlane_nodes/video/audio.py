@@ -9,12 +9,11 @@ import av
 from av.container import InputContainer, OutputContainer
 from av.stream import Disposition
 
-from flowlane_nodes.video.clock import BROADCAST_FORMATS
+from flowlane_nodes.video.clock import BROADCAST_FORMATS, LONG_GAP, SMALL_STEP_BACK
 from flowlane_nodes.video.container import Packet, main_video
 
 _PLAYS_IN_MP4 = {"aac": 1, "mp3": 16_000, "opus": 1, "flac": 1}  # from this sample rate up
 _AAC_RATE = 48_000
-_JUMP = 10.0  # seconds; as for the video, a longer gap in a broadcast format is a splice
 
 
 class Soundtrack:
@@ -53,8 +52,9 @@ class Soundtrack:
                 if packet.pts is None or packet.time_base is None:
                     continue
                 seconds = float(packet.pts * packet.time_base) - self._zero
-                if self._may_be_spliced and expected and not -1 / 4 < seconds - expected < _JUMP:
-                    self._zero, seconds = self._zero + seconds - expected, expected
+                step = seconds - expected if expected else 0
+                if self._may_be_spliced and not -SMALL_STEP_BACK < step < LONG_GAP:
+                    self._zero, seconds = self._zero + step, seconds - step
                 expected = seconds + float((packet.duration or 0) * packet.time_base)
                 tick = round(seconds / packet.time_base)
                 if tick >= 0 and (last is None or tick > last):

@@ -7,8 +7,8 @@ from flowlane_nodes.video.selection import UNTIMED_RATE
 
 BROADCAST_FORMATS = ("mpegts", "mpeg")  # recordings in these may be joined end to end
 
-_SMALL_STEP_BACK = 0.25  # less is jitter or reordering, and not a new start
-_LONG_GAP = 10.0  # in a broadcast format, more is a splice and not a pause
+SMALL_STEP_BACK = 0.25  # less is jitter or reordering, and not a new start
+LONG_GAP = 10.0  # in a broadcast format, more is a splice and not a pause
 
 
 class Clock:
@@ -39,8 +39,8 @@ class Clock:
         if self._offset is None:
             self._offset = expected - stamp
         step = stamp + self._offset - (self.latest or 0.0)
-        is_splice = self._may_be_spliced and step > gap + _LONG_GAP
-        if step < -_SMALL_STEP_BACK or is_splice:
+        is_splice = self._may_be_spliced and step > gap + LONG_GAP
+        if step < -SMALL_STEP_BACK or is_splice:
             self._ctx.event("timestamp_jump", "warning", time=round(expected, 3), by=round(step, 3))
             self._offset = expected - stamp
         self.latest = max(stamp + self._offset, self.latest or 0.0)

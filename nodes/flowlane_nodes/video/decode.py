@@ -7,13 +7,16 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 import flowlane
-from flowlane import BadInput, Context, Duration, Frame, GraphError, StreamError
+from flowlane import BadInput, Context, Duration, Frame, GraphError, StreamError, TooLarge
 from flowlane_nodes.gpu.provider import Index
+from flowlane_nodes.video.container import LARGEST_SIDE
 from flowlane_nodes.video.images import decode_image
 from flowlane_nodes.video.locations import expand
 from flowlane_nodes.video.network import Connection
 from flowlane_nodes.video.reading import Numbered, Reading
+from flowlane_nodes.video.retrying import with_retries
 from flowlane_nodes.video.selection import UNTIMED_RATE, Selection
+from flowlane_nodes.video.source import Source
 
 _TIMEOUTS = 0.1, 2000.0  # FFmpeg keeps one in an int, as microseconds
 
@@ -48,10 +51,9 @@ def decode(
         return
     selection = Selection(every, fps, start, end)
     if isinstance(source, str):
-        link = Connection(timeout, transport, verify)
-        yield from Reading(
-            source, ctx, selection, link, strict, (device or 0) if hardware else None
-        ).frames()
+        located = Source(source, Connection(timeout, transport, verify), ctx)
+        reading = Reading(located, ctx, selection, strict, (device or 0) if hardware else None)
+        yield from with_retries(located, reading, ctx)
     else:
         yield from _in_memory(source, selection, ctx, max_pixels)
     if start and not (selection.taken or ctx.stopping):
@@ -80,6 +82,10 @@ def _frame_of(picture: Any, max_pixels: int) -> Frame:
     if isinstance(picture, str | os.PathLike):
         raise BadInput("give the image's bytes or an RGB array, and not its path")
     try:
-        return Frame.of(picture)
+        frame = Frame.of(picture)
     except (ValueError, TypeError) as error:
         raise BadInput(str(error)) from None
+    if max(frame.width, frame.height) > LARGEST_SIDE:
+        size = f"{frame.width}x{frame.height}"
+        raise TooLarge(f"the image is {size}, and the limit is {LARGEST_SIDE} a side")
+    return frame

@@ -1,4 +1,4 @@
-"""Reading one location: a file to its end, or a camera for ever."""
+"""Decoding an open container into numbered, timed frames."""
 
 import errno
 import os
@@ -12,22 +12,14 @@ import av
 from av.container import InputContainer
 
 from flowlane import Context, Frame, StreamError
-from flowlane_nodes.video import locations
 from flowlane_nodes.video.clock import BROADCAST_FORMATS, Clock
-from flowlane_nodes.video.container import (
-    PIXEL_LIMIT,
-    Oversized,
-    Packet,
-    check_size,
-    main_video,
-    opened,
-)
+from flowlane_nodes.video.container import PIXEL_LIMIT, Packet, check_size, main_video
 from flowlane_nodes.video.frame import DecodedFrame
 from flowlane_nodes.video.hardware import DeviceFrame, DevicePicture, HardwareDecoder
-from flowlane_nodes.video.network import Connection, Refused, Unreachable
 from flowlane_nodes.video.packets import Skip, keeping_up
-from flowlane_nodes.video.pictures import Damaged, Inspector
+from flowlane_nodes.video.pictures import Inspector
 from flowlane_nodes.video.selection import Selection
+from flowlane_nodes.video.source import Source
 
 Numbered = tuple[Frame, float | None, int]
 
@@ -37,80 +29,36 @@ _WITHOUT_TIMES = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg make
 
 
 class Reading:
+    """Numbers and times carry on from one container to the next, as a camera reconnects."""
+
     def __init__(
-        self,
-        location: str,
-        ctx: Context,
-        selection: Selection,
-        link: Connection,
-        strict: bool,
-        gpu: int | None,
+        self, source: Source, ctx: Context, selection: Selection, strict: bool, gpu: int | None
     ) -> None:
-        self._location, self._ctx, self._selection, self._link = location, ctx, selection, link
+        self._source, self._ctx, self._selection, self._gpu = source, ctx, selection, gpu
         self._strict, self._inspector, self._clock = strict, Inspector(ctx, strict), Clock(ctx)
-        self._gpu = gpu
-        self._number, self._can_reread = 0, False
-        self._scheme = locations.scheme_of(location)
-        self._declared_live = ctx.settings.live
-        self._has_hung_up = False
-        is_device = self._scheme in locations.CAMERA_SCHEMES or locations.is_webcam(location)
-        is_device |= self._scheme is not None and bool(self._declared_live)
-        self._is_camera = is_device and ctx.prefer_live()
+        self._number = 0
+        self._can_reread = self._has_hung_up = False
 
-    def frames(self) -> Iterator[Numbered]:
-        try:
-            while True:
-                try:
-                    with opened(self._location, self._link) as container:
-                        is_over = yield from self._read(container)
-                    if is_over or not self._is_camera:
-                        return
-                    reason = "the stream has ended"
-                except StreamError as error:
-                    if not self._is_worth_retrying(error):
-                        raise
-                    reason = str(error)
-                if not self._ctx.retry(reason):
-                    return
-        finally:
-            self._inspector.tell()
+    @property
+    def has_begun(self) -> bool:
+        return self._number > 0
 
-    def _is_worth_retrying(self, error: StreamError) -> bool:
-        if isinstance(error, Oversized | Damaged):
-            return False
-        if self._number:
-            return self._is_camera
-        if isinstance(error, Refused):  # cameras lock an account after a few wrong passwords
-            return False
-        if self._scheme in locations.WEB_SCHEMES and not self._is_camera:
-            is_file = locations.names_a_file(self._location) or self._declared_live is False
-            return isinstance(error, Unreachable) and not is_file  # it may be a camera that is down
-        if locations.is_webcam(self._location):  # a missing one is most likely a wrong number
-            return bool(self._declared_live)
-        return self._is_camera
+    def close(self) -> None:
+        self._inspector.tell()
 
-    def _is_endless(self, container: InputContainer) -> bool:
-        name = container.format.name
-        if name in ("mpjpeg", "hls"):
-            return name == "mpjpeg" or container.duration is None
-        is_unmeasured = container.duration is None and (container.size or 0) <= 0
-        return is_unmeasured and not locations.names_a_file(self._location)
-
-    def _read(self, container: InputContainer) -> Generator[Numbered, None, bool]:
+    def frames(self, container: InputContainer) -> Generator[Numbered, None, bool]:
         """Returns True if no more frames are wanted."""
-        ctx, selection = self._ctx, self._selection
-        if self._scheme in locations.WEB_SCHEMES and not self._is_camera:
-            self._is_camera = self._is_endless(container) and ctx.prefer_live()
+        ctx, selection, is_camera = self._ctx, self._selection, self._source.is_camera
         track = main_video(container)
         self._set_up_decoder(track)
         rate = float(track.guessed_rate or track.average_rate or 0) or None
-        if track.frames and rate and not self._is_camera:
+        if track.frames and rate and not is_camera:
             ctx.expect_frames(selection.expected(track.frames, rate))
-        has_times = not (self._is_camera and container.format.name in _WITHOUT_TIMES)
+        has_times = not (is_camera and container.format.name in _WITHOUT_TIMES)
         packets, skip = self._packets(container, track, has_times), None
-        if selection.start and not (self._strict or self._is_camera):
+        if selection.start and not (self._strict or is_camera):
             skip = Skip(packets, selection.start, ctx) if Skip.is_safe(container, track) else None
-        may_be_spliced = self._is_camera or container.format.name in BROADCAST_FORMATS
+        may_be_spliced = is_camera or container.format.name in BROADCAST_FORMATS
         self._clock.follow(rate, may_be_spliced, skip.first_stamp if skip else None)
 
         size, aspect, end = None, float(track.sample_aspect_ratio or 1), None
@@ -135,7 +83,7 @@ class Reading:
                 yield kind(picture, aspect), seconds, self._number - 1
         if size is None and not ctx.stopping:
             raise StreamError("not a video or image, or none of its frames can be decoded")
-        if end is not None and not (self._is_camera or ctx.stopping):
+        if end is not None and not (is_camera or ctx.stopping):
             self._inspector.check_whole(container, track, end, self._has_hung_up)
         return ctx.stopping
 
@@ -143,8 +91,8 @@ class Reading:
         track.codec_context.options = dict(PIXEL_LIMIT)
         track.thread_count = min(max(1, self._ctx.threads // 2), _MOST_THREADS)
         # Each thread that decodes a frame of its own holds a camera's picture back by one.
-        is_heavy = self._is_camera and track.width * track.height > _ONE_THREAD_PIXELS
-        is_file = self._gpu is None and os.path.isfile(self._location)
+        is_heavy = self._source.is_camera and track.width * track.height > _ONE_THREAD_PIXELS
+        is_file = self._gpu is None and os.path.isfile(self._source.location)
         self._can_reread = track.thread_count > 1 and is_file
         track.thread_type = "AUTO" if is_heavy or self._can_reread else "SLICE"
 
@@ -163,7 +111,7 @@ class Reading:
         if not (missing and self._can_reread):
             return
         # When threads meet damage among their last frames, PyAV hides it and drops the rest.
-        with opened(self._location, self._link) as container, suppress(av.FFmpegError):
+        with self._source.opened() as container, suppress(av.FFmpegError):
             track = main_video(container)
             track.thread_count, track.codec_context.options = 1, dict(PIXEL_LIMIT)
             container.seek(min(missing) - 1, stream=track)
@@ -175,9 +123,9 @@ class Reading:
     def _packets(
         self, container: InputContainer, track: av.VideoStream, has_times: bool
     ) -> Iterator[Packet]:
-        packets = container.demux(track)
-        if self._is_camera:
-            packets = keeping_up(container, track, self._link.timeout, has_times, self._ctx)
+        source, packets = self._source, container.demux(track)
+        if source.is_camera:
+            packets = keeping_up(container, track, source.link.timeout, has_times, self._ctx)
         asked = time.monotonic()
         try:
             for packet in packets:
@@ -185,11 +133,11 @@ class Reading:
                 asked = time.monotonic()
             return
         except av.FFmpegError as error:
-            is_unmeasured = self._scheme in locations.WEB_SCHEMES and (container.size or 0) <= 0
-            self._has_hung_up = is_unmeasured and error.errno == errno.EIO and not self._is_camera
+            is_unmeasured = source.is_web and (container.size or 0) <= 0
+            self._has_hung_up = is_unmeasured and error.errno == errno.EIO and not source.is_camera
             problem = StreamError(f"it cannot be read to its end: {error.strerror}")
-            if self._scheme is not None:
-                problem = self._link.explain(error, self._location, time.monotonic() - asked)
+            if source.is_url:
+                problem = source.link.explain(error, source.location, time.monotonic() - asked)
         last: Packet = av.Packet()  # an empty one lets out the frames that the decoder still holds
         last.stream, last.time_base = track, track.time_base or Fraction(1)
         yield last
@@ -201,8 +149,6 @@ def _stamp(picture: av.VideoFrame, container: InputContainer) -> float | None:
     if container.format.name != "avi":
         return picture.time
     # AVI has only decoding times; the others are FFmpeg's guesses, which B-frames throw out.
-    return (
-        None
-        if picture.dts is None or not picture.time_base
-        else float(picture.dts * picture.time_base)
-    )
+    if picture.dts is None or not picture.time_base:
+        return None
+    return float(picture.dts * picture.time_base)

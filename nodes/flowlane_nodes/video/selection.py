@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-UNTIMED_RATE = 30
+UNTIMED_RATE = 30  # as `Context.seconds` counts items that have no times
 _ROUNDING = 0.0006  # some containers keep times to the millisecond
 
 
