@@ -13,6 +13,7 @@ from tests.support import models
 from tests.support.runs import chain, values
 
 ONES = np.ones((2, 4), "f4")
+ON_CPU = {"use": "torch", "with": {"device": "cpu"}}
 
 
 @pytest.fixture
@@ -198,3 +199,30 @@ def test_torch_models(kind, tmp_path):
     assert best.label[0] == "green"
     with pytest.raises(ProviderError, match="it takes onnx models, not torch"):
         open_model(card, providers="cpu")
+
+
+COUNTING = """
+from pathlib import Path
+import torch
+
+class Counter(torch.nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x + self.calls
+
+def make():
+    with Path(__file__).with_name("loads").open("a") as log:
+        log.write("x")
+    return Counter(), torch.zeros(1, 4)
+"""
+
+
+def test_a_torch_model_is_loaded_once_for_each_use_and_starts_fresh(tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "counting.py").write_text(COUNTING)
+    for loads in ("x", "xx"):
+        with open_model(tmp_path / "counting.py:make", providers=[ON_CPU]) as model:
+            assert model.run(0 * ONES)["output0"].numpy().max() == 2  # after one warm-up
+        assert (tmp_path / "loads").read_text() == loads

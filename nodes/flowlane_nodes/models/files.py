@@ -67,6 +67,10 @@ def header_of(path: Path, function: str | None = None) -> Header:
         raise ModelError(f"cannot read '{path}': {error.strerror}") from None
 
 
+def torch_model(path: Path, function: str | None) -> torch_source.Loaded:
+    return torch_source.claim(path.absolute(), function, _version(fetch(str(path))))
+
+
 def _version(path: Path) -> tuple[int, ...]:
     stat = path.stat()
     return stat.st_ino, stat.st_size, stat.st_mtime_ns

@@ -16,9 +16,9 @@ from flowlane.config import ConfigError, convert, find_plugin, plugin_names, unk
 from flowlane_nodes.layouts import LAYOUTS
 from flowlane_nodes.layouts.base import Layout
 from flowlane_nodes.layouts.own import OwnLayout
-from flowlane_nodes.models import artifact, torch_source
+from flowlane_nodes.models import artifact
 from flowlane_nodes.models.card import Card, ProviderChoice, Scale, read_card
-from flowlane_nodes.models.files import digest, fetch, header_of
+from flowlane_nodes.models.files import digest, fetch, header_of, torch_model
 from flowlane_nodes.models.labels import metadata_labels, read_labels
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 from flowlane_nodes.models.recipe import Recipe, as_pair, fixed_size, image_axes, make_recipe
@@ -72,7 +72,7 @@ class Model:
 
     @cached_property
     def torch_source(self) -> tuple[Any, Any]:
-        return torch_source.load(self.path, self.function)
+        return torch_model(self.path, self.function)
 
     @property
     def is_data_dependent(self) -> bool:

@@ -1,5 +1,6 @@
 """PyTorch models: an exported program's file, or a function that returns a module."""
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Mapping
@@ -13,6 +14,13 @@ from flowlane.config import ConfigError, find_plugin
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 
 _TRIED_BATCH = 2
+_MOST_UNCLAIMED = 2  # a cascade's; a model that is checked and never run must not stay for ever
+
+Loaded = tuple[Any, tuple[Any, ...] | None]
+"""An exported program, or a module with its example inputs."""
+
+# Reading a header takes loading the model, which is then kept for whoever runs it first.
+_unclaimed: dict[tuple[Path, str | None, object], Loaded] = {}
 
 
 def import_torch() -> Any:
@@ -29,8 +37,11 @@ def named(outputs: Any) -> dict[str, Any]:
     return {f"output{index}": value for index, value in enumerate(values)}
 
 
-def load(path: Path, function: str | None) -> tuple[Any, tuple[Any, ...] | None]:
-    """An exported program, or a module with its example inputs."""
+def claim(path: Path, function: str | None, version: object) -> Loaded:
+    return _unclaimed.pop((path, function, version), None) or _load(path, function)
+
+
+def _load(path: Path, function: str | None) -> Loaded:
     torch = import_torch()
     try:
         if function is None:
@@ -51,7 +62,16 @@ def load(path: Path, function: str | None) -> tuple[Any, tuple[Any, ...] | None]
 
 @functools.lru_cache(8)
 def read_header(path: Path, function: str | None, version: object) -> Header:
-    torch, (model, example) = import_torch(), load(path, function)
+    loaded = _load(path, function)
+    header = _examine(*loaded)
+    _unclaimed[path, function, version] = loaded
+    for key in list(_unclaimed)[:-_MOST_UNCLAIMED]:
+        _unclaimed.pop(key, None)
+    return header
+
+
+def _examine(model: Any, example: tuple[Any, ...] | None) -> Header:
+    torch = import_torch()
     if example is None:
         signature, nodes = model.graph_signature, {node.name: node for node in model.graph.nodes}
         inputs = {name: nodes[name].meta["val"] for name in signature.user_inputs}
@@ -61,6 +81,7 @@ def read_header(path: Path, function: str | None, version: object) -> Header:
     inputs = {f"input{index}": tensor for index, tensor in enumerate(example)}
     with torch.inference_mode():
         try:
+            model = copy.deepcopy(model)  # a module with state should not remember these calls
             outputs = named(model(*example))
         except Exception as error:
             raise ModelError(f"the module cannot run its own example: {error}") from error
