@@ -10,7 +10,7 @@ import pytest
 import flowlane
 from flowlane import Detections, GraphError, ModelError
 from tests.support import models
-from tests.support.runs import values
+from tests.support.runs import chain, values
 
 FRAME = np.zeros((64, 128, 3), np.uint8)
 
@@ -120,3 +120,13 @@ def test_detections_filter_by_mask_and_keep_extra_columns():
     ]
     with pytest.raises(ValueError, match="one entry per row"):
         found.replace(age=[1])
+
+
+def test_a_graph_can_refuse_another_kind_of_model(tmp_path):
+    def check(model):
+        options = {"model": model, "expect": ["classes", "embedding"]}
+        chain(("postprocess", {"options": options})).check()
+
+    check(models.mean_colour(tmp_path / "classifier.onnx"))
+    with pytest.raises(ModelError, match=r"gives detections .*'yolov8'.* classes or embedding"):
+        check(models.one_box(tmp_path / "detector.onnx"))

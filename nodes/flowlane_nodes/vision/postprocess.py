@@ -1,7 +1,7 @@
 """The `postprocess` node."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -19,7 +19,7 @@ from flowlane import (
     Transform,
 )
 from flowlane.config import unknown
-from flowlane_nodes.layouts.base import CELLS, Array, DetectionLayout, Outputs
+from flowlane_nodes.layouts.base import CELLS, Array, DetectionLayout, Layout, Outputs
 from flowlane_nodes.layouts.classification import Classification, Embedding
 from flowlane_nodes.layouts.semantic import Semantic
 from flowlane_nodes.models.card import Share
@@ -30,9 +30,25 @@ from flowlane_nodes.vision.boxes import suppress
 _BACKGROUND = ("background", "__background__")
 
 
-def _check(model: str, classes: list[int | str] | None = None, **_: Any) -> None:
+Kind = Literal["detections", "classes", "embedding"]
+
+
+def _check(
+    model: str, classes: list[int | str] | None = None, expect: list[Kind] | None = None, **_: Any
+) -> None:
     _wanted_ids(loaded := load_model(model), classes)
     quantizations(loaded)
+    if expect and (kind := _kind_of(loaded.layout)) not in expect:
+        raise ModelError(
+            f"{loaded.name} gives {kind} (its layout is '{loaded.layout.name}'),"
+            f" and this graph expects {' or '.join(expect)}"
+        )
+
+
+def _kind_of(layout: Layout) -> Kind:
+    if isinstance(layout, Classification):
+        return "classes"
+    return "embedding" if isinstance(layout, Embedding) else "detections"
 
 
 def _wanted_ids(model: Model, classes: list[int | str] | None) -> list[int] | None:
@@ -62,6 +78,7 @@ class Postprocess:
         iou: Share | None = None,
         classes: list[int | str] | None = None,
         top: Annotated[int, Meta(ge=1)] | None = None,
+        expect: list[Kind] | None = None,  # for the graph's check
     ) -> None:
         self._model = load_model(model)
         self._layout, card = self._model.layout, self._model.card
@@ -78,7 +95,6 @@ class Postprocess:
 
     def __call__(self, raw: dict[str, Tensor]) -> Detections | Classes | NDArray[np.float32]:
         outputs, layout = self._checked(raw), self._layout
-        found: Detections | Classes
         with np.errstate(all="ignore"):  # NaN and infinity are filtered out below
             if isinstance(layout, Embedding):
                 self._refuse_nan(outputs, 0)
