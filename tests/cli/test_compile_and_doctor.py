@@ -1,3 +1,4 @@
+import inspect
 import json
 from pathlib import Path
 
@@ -6,8 +7,10 @@ import pytest
 
 import flowlane
 from flowlane import ProviderError
+from flowlane_cli.bench import bench
+from flowlane_cli.compile import compile
 from flowlane_graphs import SAMPLE_CLIP
-from flowlane_nodes import Compiled, compile_model, diagnose
+from flowlane_nodes import Compiled, compile_model, diagnose, time_model
 from flowlane_nodes.providers.ort import CpuProvider
 from tests.support import models
 from tests.support.runs import command, values
@@ -84,3 +87,17 @@ def test_doctor_registers_a_real_plugin_and_fails_for_one_that_was_asked_for():
 def test_doctor_finds_a_provider_that_runs_wrongly():
     (found,) = diagnose(providers=[f"{__name__}:Miscompiling"])
     assert (found.passed[-1], found.failed) == ("ran", "agrees")
+
+
+@pytest.mark.parametrize(
+    ("subcommand", "function", "name"),
+    [
+        (compile, compile_model, "tolerance"),
+        (bench, time_model, "warmup"),
+        (bench, time_model, "runs"),
+    ],
+)
+def test_a_flag_has_the_librarys_default(subcommand, function, name):
+    """The command repeats them, so that --help shows them without importing the nodes."""
+    ours, theirs = (inspect.signature(x).parameters[name].default for x in (subcommand, function))
+    assert ours == theirs

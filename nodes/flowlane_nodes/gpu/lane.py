@@ -199,17 +199,14 @@ class CudaLane:
 
     def _verify(self, frames: Sequence[Inputs]) -> None:
         """On two inputs, since the classic fault is a replay that repeats its first result."""
-        random, direct = (
-            np.random.default_rng(0),
-            functools.partial(self._runner.launch, len(frames)),
-        )
+        random = np.random.default_rng(0)
+        direct = functools.partial(self._runner.launch, len(frames))
         for scale in (1, 16):
             noise = [{name: _noise(t, random, scale) for name, t in f.items()} for f in frames]
             replayed = self._run_bucket(noise)
             is_own = self._runner.captures_itself
-            for name, given in (
-                self._eager(noise) if is_own else self._run_bucket(noise, direct)
-            ).items():
+            eager = self._eager(noise) if is_own else self._run_bucket(noise, direct)
+            for name, given in eager.items():
                 expected = np.asarray(given, np.float64)
                 tolerance = 1e-4 * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
                 if not np.allclose(replayed[name].numpy(), expected, 1e-3, tolerance, True):

@@ -14,7 +14,13 @@ import numpy as np
 from flowlane import Event, ModelError, ProviderError, Tensor
 from flowlane.config import ConfigError, convert, unknown
 from flowlane_nodes.gpu.lane import CudaLane
-from flowlane_nodes.inference.choosing import batch_for, candidates, open_first, wants_ranking
+from flowlane_nodes.inference.choosing import (
+    Candidate,
+    batch_for,
+    candidates,
+    open_first,
+    wants_ranking,
+)
 from flowlane_nodes.inference.inputs import InputChecker
 from flowlane_nodes.inference.provider import Inputs, rows_of
 from flowlane_nodes.inference.ranking import ranked
@@ -71,7 +77,7 @@ class OpenModel:
         model: Model,
         checker: InputChecker,
         batch: int,
-        choices: Any,
+        choices: Sequence[Candidate],
         host: Standalone,
         profile: bool,
     ) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import flowlane
-from flowlane import ModelError, StreamError, Tensor
+from flowlane import ModelError, ProviderError, StreamError, Tensor
 from flowlane.config import ConfigError, convert
 from flowlane_nodes.inference.agreement import sample_inputs
 from flowlane_nodes.inference.choosing import batch_for, candidates, open_first
@@ -61,7 +61,7 @@ def time_model(
     try:
         choices = candidates(loaded, convert(providers, Providers | None), None)
     except ConfigError as error:
-        raise flowlane.ProviderError(str(error)) from None
+        raise ProviderError(str(error)) from None
 
     host, samples = Standalone(threads), []
     try:
@@ -72,7 +72,7 @@ def time_model(
                 session.run([inputs] * rows)
                 samples.append((time.perf_counter() - start) * 1000)
         except Exception as error:  # the runtimes' errors share no narrower base
-            raise flowlane.ProviderError(f"'{chosen.name}' failed on this input: {error}") from None
+            raise ProviderError(f"'{chosen.name}' failed on this input: {error}") from None
         finally:
             session.close()
     finally:

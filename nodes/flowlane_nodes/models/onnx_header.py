@@ -68,9 +68,7 @@ class Header:
     operators: Counter[str]
     format: str = "onnx"
     has_external_data: bool = False
-    scales: Mapping[str, Mapping[str, Any]] = field(
-        default_factory=dict
-    )  # of outputs that it quantises
+    scales: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of quantised outputs
 
 
 @functools.cache

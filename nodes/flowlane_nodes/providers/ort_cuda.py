@@ -63,9 +63,7 @@ class OrtTensorRtProvider(CudaProvider):
     def probe(self) -> None:
         if _TENSORRT not in onnxruntime().get_available_providers():
             raise NotReady("this ONNX Runtime is built without TensorRT", "installed", INSTALL_CUDA)
-        version = library(
-            "tensorrt", INSTALL_TENSORRT_10
-        ).__version__  # which also loads its libraries
+        version = library("tensorrt", INSTALL_TENSORRT_10).__version__  # it loads the libraries too
         if not version.startswith("10."):
             reason = f"ONNX Runtime needs TensorRT 10, and this is {version}"
             raise NotReady(reason, "libraries load", INSTALL_TENSORRT_10)
@@ -89,9 +87,8 @@ class OrtTensorRtProvider(CudaProvider):
             @functools.cache
             def session(bucket: int) -> Any:
                 rows = bucket if model.batch is None else 0
-                (folder := cache_path("ort-tensorrt", {**key, "rows": rows})).mkdir(
-                    0o755, True, True
-                )
+                folder = cache_path("ort-tensorrt", {**key, "rows": rows})
+                folder.mkdir(0o755, parents=True, exist_ok=True)
                 cache = {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(folder)}
                 own = {**_on(device, stream), **cache, "trt_fp16_enable": str(self._fp16)}
                 return create_session(

@@ -1,1 +1,1 @@
-"""From frames to tensors, from tensors to predictions, and back onto frames."""
+"""From frames to tensors, and from a model's outputs to predictions."""
