@@ -28,7 +28,7 @@ _BYTES = {"": 1, "b": 1} | {
     for unit, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, "": 1}
-_QUANTITY = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)\s*([a-zµ]*)\s*")
+_QUANTITY = re.compile(r"\s*+((?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?)\s*+([a-zµ]*+)\s*+")
 _FLAGS = {"yes": True, "on": True, "1": True, "no": False, "off": False, "0": False}
 _RECORDS = (types.StructType, types.DataclassType, types.TypedDictType)
 _ANY = types.AnyType()

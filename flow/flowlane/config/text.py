@@ -11,7 +11,7 @@ from typing import Any
 from flowlane.credentials import ENVIRONMENT
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.?[0-9]*)([eE][-+]?[0-9]+)?")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]++|[0-9]++\.?[0-9]*+)([eE][-+]?[0-9]++)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, ".inf": float("inf")}
 
 

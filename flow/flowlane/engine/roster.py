@@ -17,9 +17,11 @@ from flowlane.engine.state import State
 from flowlane.errors import GraphError, StreamError, describe
 from flowlane.graph.sources import Source, check_one
 from flowlane.graph.stream import Stream
+from flowlane.memory.pool import trim_heap
 
 _FAILURES_SHOWN = 5
 _FILES_AT_ONCE = 4  # at least
+_TRIM_EVERY = 5.0
 _ENDED_KEPT = 1000  # of the streams that were added, in the summary
 
 
@@ -49,6 +51,8 @@ class Roster:
         self._count = len(sources)
         self._failures: dict[str, BaseException] = {}
         self._is_shut = False
+        self._openings: dict[str, int] = {}
+        self._trim_due = 0.0
 
     def enrol(self, finished: set[str]) -> None:
         """Line up the streams that the run began with, less those of an earlier run."""
@@ -130,9 +134,18 @@ class Roster:
             self._readers[feed] = Reader(feed, self._state)
         if had_readers and not (self._open or self.is_finite or self._desk.name):
             self._state.shed_memory()
+        self._trim_after_changes()
         with self._lock:
             self._is_shut = self.is_finite and not (self._open or self._readers)
         return self._is_shut
+
+    def _trim_after_changes(self) -> None:
+        """Each decoder that closes leaves holes in the heap, which would add up over weeks."""
+        if perf_counter() > self._trim_due:
+            openings = {feed.name: feed.account.reconnects for feed in self._readers}
+            if not self._openings.items() <= openings.items():
+                trim_heap()
+            self._openings, self._trim_due = openings, perf_counter() + _TRIM_EVERY
 
     def _take_startable(self) -> list[Feed]:
         state = self._state

@@ -65,6 +65,7 @@ def deserialize(blob: bytes, fd: int | None) -> Tensor:
     try:
         about = msgspec.json.decode(blob[_PREFIX.size : start], type=_Description)
         dtype = _dtype(about.dtype)
+        np.broadcast_to(np.zeros((), dtype), about.shape)  # even an empty one's sides have a limit
         steps = about.quantization and [np.asarray(part, np.float64) for part in about.quantization]
         for part in steps or ():
             np.broadcast_to(part, about.shape)
