@@ -1,5 +1,7 @@
 """`flowlane check`."""
 
+import json
+
 from flowlane_cli.arguments import GraphArgument, JsonOption, ModelOption, SetOption, load_graph
 from flowlane_cli.terminal import print_json, refusing_bad_input, visible
 
@@ -16,4 +18,9 @@ def check(
     if as_json:
         print_json(data)
     else:
-        print(visible(f"{graph} is valid: {', '.join(data['nodes'])}"))
+        params = [
+            f"{name}={json.dumps(v, default=str)}" for name, v in data.get("params", {}).items()
+        ]
+        parts = {"params": params, "nodes": data["nodes"], "outputs": data.get("outputs")}
+        listed = (f"{title}: {', '.join(names)}" for title, names in parts.items() if names)
+        print(visible("\n".join([f"{graph} is valid", *listed])))

@@ -63,6 +63,8 @@ def compare(
     verdict = next((word for word in ("regression", "inconclusive") if word in verdicts), "pass")
     if len(old) == len(new) == 1:
         notes.append("with one run a side, their noise is not known")
+    if any(check.verdict == "inconclusive" and check.noise for check in found):
+        notes.append("the noise could hide a regression; add runs, or --skip that check")
     if as_json:
         runs = {"baseline": [run.path for run in old], "candidate": [run.path for run in new]}
         listed = [check._asdict() for check in found]

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -103,7 +103,14 @@ def _describe(name: str, stream: Any) -> str:
     return f"{name}: {', '.join(facts)}{f'; {stream.error}' if stream.error else ''}"
 
 
-def print_summary(stats: Summary, folder: Path, console: Console) -> None:
+def _counted(value: Any) -> str:
+    keys = (key for key in ("entered", "exited", "visits") if hasattr(value, key))
+    return ", ".join(f"{getattr(value, key)} {key}" for key in keys)
+
+
+def print_summary(
+    stats: Summary, folder: Path, console: Console, totals: Mapping[str, Any] = {}
+) -> None:
     frames, latency = stats.frames, stats.latency_ms
     rows = {
         "frames": f"{frames.read} read: {frames.done} done, {frames.dropped} dropped,"
@@ -124,6 +131,8 @@ def print_summary(stats: Summary, folder: Path, console: Console) -> None:
             f"{stats.bottleneck}: {stage.busy:.0%} busy on {lanes},"
             f" {stage.work_ms.mean:.1f} ms a call"
         )
+    if counts := [f"{name}: {_counted(value)}" for name, value in totals.items()]:
+        rows["counts"] = "\n".join(_first(counts, _STREAMS_SHOWN))
     names = sorted(path.name for path in folder.glob("*"))
     rows["files"] = f"{folder}\n{', '.join(_first(names, _FILES_SHOWN))}"
     table = Table.grid(padding=(0, 2))

@@ -25,7 +25,7 @@ def doctor(
 
     found, out = [], console(stderr=False)
     with refusing_bad_input():
-        for one in diagnose(model, providers, device):
+        for one in diagnose(model, providers=providers, device=device):
             found.append(one)
             if as_json:
                 continue

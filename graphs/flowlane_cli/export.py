@@ -29,7 +29,7 @@ def export(
     folder: RunArgument,
     format: Annotated[Format, typer.Option(help="mot writes a folder of files.")] = Format.csv,
     table: Annotated[Table, typer.Option(help="Which rows, for CSV.")] = Table.results,
-    output: Annotated[
+    only: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this output of the results.")
     ] = None,
     out: Annotated[
@@ -50,13 +50,13 @@ def export(
         if format is Format.mot:
             for file in path.glob("*.txt"):
                 refuse_to_replace(file, overwrite)
-            rows = run.to_mot(path, output=output)
+            rows = run.to_mot(path, output=only)
         else:
             refuse_to_replace(path, overwrite)
             if format is Format.coco:
-                rows = run.to_coco(path, output=output)
+                rows = run.to_coco(path, output=only)
             else:
-                rows = run.to_csv(path, table.value, output=output)
+                rows = run.to_csv(path, table.value, output=only)
     if as_json:
         print_json({"path": path, "rows": rows})
     else:

@@ -87,17 +87,17 @@ def run(
             metavar="[ADDRESS]", help="Share the sources out over Ray; by default a local one."
         ),
     ] = None,
-    workers: Annotated[
+    ray_workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="With --ray: how many actors.")
     ] = None,
-    gpus: Annotated[
+    ray_gpus: Annotated[
         float | None, typer.Option(min=0, metavar="SHARE", help="With --ray: each one's GPUs.")
     ] = None,
     metrics_port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="PORT", help="Serve Prometheus metrics.")
     ] = None,
     metrics_host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to serve them on.")
+        str, typer.Option(metavar="HOST", help="The address to serve them on.")
     ] = "127.0.0.1",
     power_mode: PowerModeOption = None,
     jetson_clocks: ClocksOption = None,
@@ -115,10 +115,10 @@ def run(
         loaded = load_graph(graph, model, settings)
         streams = list(map(Stream, sources or ())) or _usual_streams(graph, loaded)
         streams = played(streams, realtime, loop, max_latency)
-        if ray is None and (workers or gpus is not None):
-            raise GraphError("--workers and --gpus go with --ray")
+        if ray is None and (ray_workers or ray_gpus is not None):
+            raise GraphError("--ray-workers and --ray-gpus go with --ray")
         address = None if ray == _LOCAL else ray
-        cluster = None if ray is None else Ray(address, workers=workers, gpus=gpus)
+        cluster = None if ray is None else Ray(address, workers=ray_workers, gpus=ray_gpus)
         folder = resume or out or new_folder()
         try:
             job = loaded.run(
@@ -133,8 +133,9 @@ def run(
 
     is_alone = len(streams) == 1 and not os.path.isdir(streams[0].source)
     log_warnings_to(console(stderr=True), of_failed_streams=not is_alone)
+    totals: dict[str, Any] = {}  # the last of each line and zone
     with resources:
-        error, code = _follow(job, length)
+        error, code = _follow(job, length, totals)
     stats = job.stats()
     if stats.frames.read or not code:
         with refusing_bad_input():
@@ -142,7 +143,7 @@ def run(
         if as_json:
             print_json({**stats.to_dict(), "out": str(folder)})
         else:
-            print_summary(stats, folder, console(stderr=False))
+            print_summary(stats, folder, console(stderr=False), totals)
     elif resume is None:
         has_files = isinstance(error, StreamError) and bool(stats.streams)
         clear_away(folder, is_ours=out is None, has_files=has_files)
@@ -151,7 +152,9 @@ def run(
     leave(code)
 
 
-def _follow(job: Run, length: float | None) -> tuple[FlowlaneError | None, int]:
+def _follow(
+    job: Run, length: float | None, totals: dict[str, Any]
+) -> tuple[FlowlaneError | None, int]:
     from flowlane_cli.display import showing_progress
 
     signal.signal(signal.SIGTERM, lambda *_: job.close())
@@ -160,7 +163,10 @@ def _follow(job: Run, length: float | None) -> tuple[FlowlaneError | None, int]:
         with showing_progress(job, console(stderr=True)), job:
             has_opened = True
             with closing_after(length, job):
-                job.wait()
+                for result in job:
+                    for name, value in result.outputs.items():
+                        if hasattr(value, "entered") or hasattr(value, "visits"):
+                            totals[f"{result.stream}, {name}"] = value
     except KeyboardInterrupt:
         return None, Exit.INTERRUPTED
     except FlowlaneError as error:

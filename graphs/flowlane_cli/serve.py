@@ -1,12 +1,14 @@
 """`flowlane serve`."""
 
 import importlib.util
+import os
+import re
 from typing import Annotated
 
 import typer
 
 from flowlane import ByteSize, FlowlaneError, Graph, GraphError, Stream
-from flowlane.config import Text
+from flowlane.config import Text, redact
 from flowlane_cli.arguments import (
     GraphArgument,
     LoopOption,
@@ -36,14 +38,14 @@ def serve(
     model: ModelOption = None,
     settings: SetOption = None,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")
+        str, typer.Option(metavar="HOST", help="Any but loopback needs a token.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 8000,
     token: Annotated[
         str | None,
         typer.Option(envvar="FLOWLANE_TOKEN", metavar="TEXT", help="What clients must send."),
     ] = None,
-    allow: Annotated[
+    allow_source: Annotated[
         list[str] | None,
         typer.Option(metavar="SOURCE", help="A folder or URL under which clients may add streams."),
     ] = None,
@@ -71,7 +73,8 @@ def serve(
     """Serve a graph over HTTP: uploads, streams, results, metrics and a live page."""
     with refusing_bad_input():
         if not all(map(importlib.util.find_spec, _EXTRA)):
-            raise FlowlaneError('serving needs the `serve` extra: pip install "flowlane[serve]"')
+            install = "pip install fastapi uvicorn python-multipart httptools prometheus-client"
+            raise FlowlaneError(f"it needs the `serve` extra: {install}")
         from flowlane_cli.display import log_warnings_to, print_summary
         from flowlane_cli.serving.server import listening, run_server
         from flowlane_cli.serving.service import Service
@@ -81,8 +84,9 @@ def serve(
         streams = played(
             [*map(Stream, sources or ())] or loaded.streams, realtime, loop, max_latency
         )
+        _refuse_missing(streams)
         loaded.streams = []  # a run that begins with streams would end with them
-        allowed = Allowed(allow or [], allow_param or [], loaded.params, max_streams)
+        allowed = Allowed(allow_source or [], allow_param or [], loaded.params, max_streams)
         largest = converted("--max-bytes", Text(max_bytes), ByteSize)
         if max_pixels is not None:
             _limit_pixels(loaded, max_pixels)
@@ -106,6 +110,14 @@ def serve(
     else:
         clear_away(folder, is_ours=out is None, has_files=bool(service and service.has_opened))
     leave(code)
+
+
+def _refuse_missing(streams: list[Stream]) -> None:
+    """A stream that fails does not end a server, so a mistyped path would pass unnoticed."""
+    for source in (stream.source for stream in streams):
+        is_path = not re.search(r"://|\$\{env:|^[0-9]+$|^-$|^/dev/|^~", source)
+        if is_path and not os.path.exists(source):
+            raise GraphError(f"no such file: '{redact(source)}'")
 
 
 def _nodes_using(use: str, graph: Graph) -> list[str]:

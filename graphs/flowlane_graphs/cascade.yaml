@@ -2,9 +2,9 @@
 version: 1
 params:
   second_model: resnet18
-  name: kind              # of the columns that it adds
+  column: kind            # the name of those that it adds
   margin: 0
-  batch: 8
+  second_batch: 8
   once_per_track: false   # true tracks the objects, and runs it once for each
   track_score: 0.6        # the tracker's `score`
 nodes:
@@ -21,9 +21,9 @@ nodes:
     graph: classify
     input: crops
     each: true
-    with: {model: $second_model, top: 1, providers: $providers, device: $device}
-  second/raw: {batch: $batch}
-  detections: {use: merge, input: [tracks, crops, second], with: {name: $name}}
+    with: {model: $second_model, top: 1, expect: null, providers: $providers, device: $device}
+  second/raw: {batch: $second_batch}
+  detections: {use: merge, input: [tracks, crops, second], with: {name: $column}}
   annotated: {use: annotate, input: [frames, detections], enabled: [$video, $audio, $publish]}
   video:
     use: write_video

@@ -3,6 +3,7 @@ version: 1
 params:
   model: resnet18
   top: 5
+  expect: [classes, embedding]
   providers: null
   device: null      # which GPU
   hardware: false   # true decodes on it
@@ -27,7 +28,7 @@ nodes:
            hardware: $hardware, device: $device}
   tensor: {use: preprocess, input: frames, with: {model: $model}}
   raw: {use: infer, input: tensor, with: {model: $model, providers: $providers, device: $device}}
-  classes: {use: postprocess, input: raw, with: {model: $model, top: $top}}
+  classes: {use: postprocess, input: raw, with: {model: $model, top: $top, expect: $expect}}
   annotated: {use: annotate, input: [frames, classes], enabled: [$video, $audio, $publish]}
   video:
     use: write_video

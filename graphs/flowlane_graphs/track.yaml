@@ -1,15 +1,15 @@
 # Follow each object, and give it an id.
 version: 1
 params:
-  score: 0.6        # a box that is sure; it takes 0.1 more to begin a track
-  weak_score: 0.1   # enough to carry one on
-  keep: 2s          # how long a track outlives its last detection
+  score: 0.1         # the detector's: a weak box is enough to carry a track on
+  track_score: 0.6   # a box that is sure; it takes 0.1 more to begin a track
+  lost_after: 2s     # how long a track outlives its last detection
 nodes:
   found:
     graph: detect
     inherit_params: true
-    with: {score: $weak_score, video: false, audio: false, publish: null}
-  detections: {use: track, input: found, with: {score: $score, keep: $keep}}
+    with: {video: false, audio: false, publish: null}
+  detections: {use: track, input: found, with: {score: $track_score, lost_after: $lost_after}}
   annotated: {use: annotate, input: [frames, detections], enabled: [$video, $audio, $publish]}
   video:
     use: write_video

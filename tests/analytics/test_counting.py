@@ -46,7 +46,7 @@ def test_hysteresis_direction_and_anchor():
     assert counted(wavering) == (1, 0)
     assert counted(wavering, hysteresis=0) == (3, 2)
     assert counted(wavering, hysteresis=25) == (0, 0)
-    assert counted(wavering, hysteresis=0, direction="out") == (0, 2)
+    assert counted(wavering, hysteresis=0, direction="exited") == (0, 2)
     assert counted(wavering, anchor="center") == (0, 0)
     assert counted(wavering, line=[[3000, 500], [0, 500]]) == (0, 1)
 

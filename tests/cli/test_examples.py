@@ -60,3 +60,23 @@ def test_the_bundled_graphs_take_the_params_of_detect(desk, name):
     graph = flowlane.load(name, model="model.onnx", every=4, video=True, max_file_size="10kB")
     assert [len(result["detections"]) for result in graph.run("clip.mp4", out="o")] == [1] * 3
     assert len(list(desk.glob("o/*.mp4"))) == 1
+
+
+def test_count_prints_its_totals(desk):
+    done = command("run", "count", "clip.mp4", "--model", "model.onnx")
+    assert "clip.mp4, line: 0 entered, 0 exited" in done.stdout
+
+
+def test_mistakes_with_bundled_graphs(desk):
+    fixed = "nodes: {a: {graph: detect, inherit_params: true, with: {classes: [person]}}}"
+    Path("g.yaml").write_text(fixed)
+    with pytest.raises(flowlane.GraphError, match="setting 'classes' changes nothing"):
+        flowlane.load("g.yaml", model="model.onnx", classes=["car"])
+    with pytest.raises(flowlane.FlowlaneError, match="detections"):
+        flowlane.load("classify", model="model.onnx")
+
+
+def test_providers_that_are_given_beat_a_cards_auto(desk):
+    Path("card.yaml").write_text("source: model.onnx\nproviders: [auto]")
+    graph = flowlane.load("detect", model="card.yaml", providers=["CPUExecutionProvider"])
+    assert graph.run("clip.mp4").wait().providers == {"raw": "CPUExecutionProvider"}

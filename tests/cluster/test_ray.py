@@ -13,7 +13,7 @@ from flowlane import GraphError
 from tests.support import clips, models
 from tests.support.inline import answer, refusal
 from tests.support.isolation import can_isolate, isolated
-from tests.support.runs import chain, command_line, lines
+from tests.support.runs import chain, command_line, eventually, lines
 
 needs_isolation = pytest.mark.skipif(not can_isolate(), reason="no network namespace can be made")
 
@@ -52,9 +52,24 @@ def test_the_command_starts_a_local_ray_and_leaves_an_ordinary_folder(tmp_path, 
     assert answer("compare", "ray", "ray")
 
 
+@needs_isolation
+def test_sigterm_drains_however_long_it_takes(tmp_path):
+    (tmp_path / "slow.py").write_text("import time\ndef node(frame): time.sleep(1.5)")
+    graph = "in_flight: 3\nnodes: {a: {use: decode}, b: {use: 'slow:node'}}"
+    (tmp_path / "g.yaml").write_text(graph)
+    clips.numbered(tmp_path / "clip.mp4", 60)
+    line = command_line("run", "g.yaml", "clip.mp4", "--out", "o", "--ray")
+    with subprocess.Popen(isolated(*line), cwd=tmp_path) as process:
+        results = tmp_path / "o/results.jsonl"
+        eventually(lambda: results.exists() and results.stat().st_size, 120)
+        process.terminate()
+    summary = flowlane.read(tmp_path / "o").summary
+    assert (process.returncode, summary.state, summary.frames.dropped) == (0, "stopped", 0)
+
+
 def test_what_cannot_go_to_ray():
     with pytest.raises(GraphError, match="is an iterable"):
         chain(repr).run(range(3), ray=flowlane.Ray())
     with pytest.raises(GraphError, match="workers"):
         flowlane.Ray(workers=0)
-    assert "go with --ray" in refusal("run", "detect", "--workers", 2)
+    assert "go with --ray" in refusal("run", "detect", "--ray-workers", 2)

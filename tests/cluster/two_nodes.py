@@ -32,6 +32,8 @@ class Total:
             os._exit(1)
         if ctx.frame == 3 and ctx.stream == self.wrong:
             raise ValueError("not this one")
+        if ctx.frame == 1:
+            ctx.event("second")
         time.sleep(self.pause)
         self.total += level(frame)
         return self.total
@@ -100,7 +102,7 @@ def test_a_dead_workers_files_are_redone(cluster, code, files, monkeypatch):
     assert totals("ray") == totals("here")
     frames = Counter((f["stream"], f["frame"]) for f in lines(Path("ray/evidence.jsonl"), "frame"))
     assert (len(frames), set(frames.values()), summary.frames.read) == (160, {1}, 160)
-    assert len(events("ray", "worker_lost")) == 1
+    assert (len(events("ray", "worker_lost")), len(events("ray", "second"))) == (1, 4)
     assert len(flowlane.read("ray").provenance["workers"]) == 2
     assert [len(clips.shown(path, 64, 48)) for path in Path("ray").glob("*.mp4")] == [40] * 4
     assert not ray.is_initialized()
@@ -145,6 +147,9 @@ def test_cameras_move_when_a_node_dies(cluster, code, files):
         after = next_of(name, lambda result: result["pid"] != before[name]["pid"])
         assert after.frame > before[name].frame
         assert after.time > before[name].time
+        run.add_stream(Stream(files[1], name="unread", loop=True))
+        eventually(lambda: run.stats().streams["unread"].frames.done >= 16)
+        run.remove_stream("unread")
         run.remove_stream("a")
         assert run.stats().streams["a"].state == "stopped"
     frames = [(f["stream"], f["frame"]) for f in lines(Path("ray/evidence.jsonl"), "frame")]

@@ -159,3 +159,21 @@ def test_a_resumed_run_is_pointed_out(tmp_path):
     assert [note.split("'")[1] for note in notes if "was resumed" in note] == [str(new)]
     assert "was resumed" in " ".join(answer("report", new)["notes"])
     assert "was resumed" not in " ".join(answer("report", old)["notes"])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        ({"entered": 3}, {"entered": 0}, "inconclusive"),
+        *(
+            (*([{"box": [0, 0, 9, 9], "label": "car", "kind": k}] for k in ("van", other)), verdict)
+            for other, verdict in (("van", "pass"), ("taxi", "regression"))
+        ),
+    ],
+)
+def test_counts_and_second_models_do_not_pass_unseen(first, second, verdict, tmp_path):
+    for name, value in (("a", first), ("b", second)):
+        chain(lambda item: item).run([value] * 3, out=tmp_path / name).wait()
+    flags = "--skip", "throughput", "--skip", "latency", "--strict"
+    found = answer("compare", tmp_path / "a", tmp_path / "b", *flags, code=verdict != "pass")
+    assert found["verdict"] == verdict

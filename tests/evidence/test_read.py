@@ -65,7 +65,7 @@ def test_export_makes_its_folder_and_ignores_no_option(tmp_path):
     recorded(tmp_path)
     for kind in ("csv", "coco"):
         assert answer("export", tmp_path, "--format", kind, "--out", tmp_path / kind / "x")["rows"]
-    assert "not for the evidence" in refusal("export", tmp_path, "--table=evidence", "--output=n0")
+    assert "not for the evidence" in refusal("export", tmp_path, "--table=evidence", "--only=n0")
     assert "is for CSV" in refusal("export", tmp_path, "--table=events", "--format=mot")
 
 

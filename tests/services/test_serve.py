@@ -60,7 +60,14 @@ def camera():
 @pytest.fixture(scope="module")
 def server(home, camera):
     limits = "--max-bytes", "100kB", "--max-pixels", 10_000, "--max-streams", 2
-    allowed = "--allow", "open", "--allow", f"{camera}/cams/", "--allow-param", "every"
+    allowed = (
+        "--allow-source",
+        "open",
+        "--allow-source",
+        f"{camera}/cams/",
+        "--allow-param",
+        "every",
+    )
     flags = "--model", "model.onnx", "--out", "run", "--set", "video=true", *limits, *allowed
     with serving("detect", *flags, cwd=home) as client:
         yield client
@@ -86,6 +93,7 @@ def test_bad_uploads_harm_no_other(server):
     form = {"Content-Type": "multipart/form-data; boundary=x"}
     cases = [
         ({"content": b"junk"}, 400),
+        ({"content": clips.encoded(), "params": {"score": 0.9}}, 400),
         ({"content": b"junk", "headers": form}, 400),
         ({"content": b"x" * 100_001}, 413),
         ({"content": iter([b"x" * 60_000] * 2)}, 413),
@@ -109,11 +117,15 @@ def test_streams_come_are_heard_are_seen_and_go(server, home, camera):
         heard = [next(events) for _ in range(5)]
     assert {line["stream"] for line in heard} == {NAME}
     assert Image.open(io.BytesIO(server.get("/view", params={"stream": NAME}).content)).width == 128
-    eventually(lambda: server.get("/streams").json()[other]["frames"]["done"])
+    eventually(lambda: server.get(f"/streams/{other}").json()["frames"]["done"])
     for name in (NAME, other):
         assert server.delete(f"/streams/{quote(name, safe='')}").status_code == 204
     assert server.get("/streams").json() == {}
     assert server.delete("/streams/nobody").status_code == 404
+    assert (server.get("/view?stream=nobody").status_code, server.get("/view").status_code) == (
+        404,
+        400,
+    )
     assert len(list(home.glob("run/*.mp4"))) == 2
     assert [path.name for path in home.glob("*.mp4")] == ["private.mp4"]
 
@@ -127,7 +139,12 @@ def test_clients_get_only_what_the_operator_allowed(server, camera):
     fine = {"source": f"{camera}/cams/1"}
     for more in ({"params": {"publish": "x"}}, {"password": "${env:HOME}"}):
         assert server.post("/streams", json=fine | more).status_code == 403
-    for more in ({"graph": "x"}, {"params": {"every": "often"}}, {"max_latency": "soon"}):
+    for more in (
+        {"graph": "x"},
+        {"params": {"every": "often"}},
+        {"max_latency": "soon"},
+        {"name": "a\nb"},
+    ):
         assert server.post("/streams", json=fine | more).status_code == 400
     assert server.get("/stats", headers={"Host": "rebound.example"}).status_code == 403
     assert server.get("/stats", headers={"Origin": "null"}).status_code == 403
@@ -151,7 +168,7 @@ def test_a_page_of_another_site_cannot_drive_it(server):
 
 
 def test_the_page_behind_a_token(home, tmp_path):
-    flags = "--model", "model.onnx", "--allow", "open", "--out", tmp_path
+    flags = "--model", "model.onnx", "--allow-source", "open", "--out", tmp_path
     environment = {**os.environ, "FLOWLANE_TOKEN": TOKEN}
     with serving("detect", *flags, cwd=home, env=environment) as server, browser_page() as page:
         for path in ("/stats", "/metrics", "/view?stream=a", "/results", "/openapi.json"):
@@ -194,7 +211,7 @@ def test_readiness_overload_and_draining(held):
             waiting = callers.map(post, range(2))
             eventually(lambda: server.get("/stats").json()["frames"]["read"] == 2)
             assert (post().status_code, post().headers["Retry-After"]) == (503, "1")
-            assert server.get("/stats").json()["uploads_refused"] == 2
+            assert server.get("/stats").json()["requests_refused"] == 2
             server.process.terminate()
             eventually(lambda: server.get("/ready").status_code == 503)
             (held / "go").touch()
@@ -235,8 +252,9 @@ def test_what_it_refuses_to_start_with(home, monkeypatch):
     monkeypatch.chdir(home)
     start = "serve", "detect", "--model", "model.onnx"
     assert "set FLOWLANE_TOKEN" in refusal(*start, "--host", "0.0.0.0")
+    assert "no such file" in refusal(*start, "nope.mp4")
     assert "16 or more" in refusal(*start, "--token", "short")
-    assert "--allow: 'nowhere'" in refusal(*start, "--allow", "nowhere")
+    assert "--allow-source: 'nowhere'" in refusal(*start, "--allow-source", "nowhere")
     assert "did you mean 'every'" in refusal(*start, "--allow-param", "evry")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in refusal(*start, "--port", taken.getsockname()[1])

@@ -141,3 +141,17 @@ def test_a_sink_of_a_value_that_is_no_output():
     graph.add("sink", "webhook", "a", options={"url": "http://127.0.0.1"})
     with pytest.raises(GraphError, match="add 'a' to `outputs`"):
         graph.check()
+
+
+def test_a_crossing_is_one_change_and_requests_are_never_alike():
+    heard = []
+    counts = [(0, []), (0, []), (1, ["a"]), (1, []), (1, ["b"]), (1, [])]
+    with web_server(receiver(heard)) as server:
+        node = lambda pair: {"entered": pair[0], "crossings": pair[1]}  # noqa: E731
+        graph, _ = sending("webhook", node=node, url=server.url, changes=True)
+        with graph.run() as run:
+            run.add_stream(counts)
+            assert [next(run).frame for _ in counts] == list(range(6))
+            assert [run.submit(counts[0]).frame for _ in range(2)] == [0, 1]
+            eventually(lambda: len(heard) >= 5)
+    assert [line["frame"] for line in heard] == [0, 2, 4, 0, 1]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 import flowlane
 from flowlane import BadInput, NodeError, Overloaded, Stream, StreamError, TooLarge
@@ -246,3 +246,40 @@ def test_runs_in_one_process_share_the_cores():
     with graph.run() as a, graph.run() as b, ThreadPoolExecutor(6 * budget) as callers:
         list(callers.map(lambda run: run.submit(1), [a, b] * 10 * budget))
     assert most == [budget]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_request_that_fails_a_batch_fails_alone(is_async):
+    def invert(items):
+        return [1 / item for item in items]
+
+    async def invert_later(items):
+        return invert(items)
+
+    node = flowlane.node(batched=True)(invert_later if is_async else invert)
+    graph = chain((node, {"batch": {"size": 4, "wait": "30s"}}))
+    with graph.run() as run, ThreadPoolExecutor(4) as callers:
+        first, *others = [callers.submit(run.submit, item) for item in (0, 1, 2, 4)]
+        assert [other.result()["n0"] for other in others] == [1, 0.5, 0.25]
+        assert isinstance(first.exception(), NodeError)
+
+
+def test_images_that_ffmpeg_misreads():
+    more = {"save_all": True, "append_images": [Image.new("RGB", (128, 64))]}
+    odd = clips.encoded(kind="TIFF", compression="jpeg"), clips.encoded(kind="WEBP", **more)
+    with chain("decode", pixels).run() as run:
+        for data in odd:
+            np.testing.assert_allclose(run.submit(data)["n1"][9, 9], [200, 30, 30], atol=4)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])
+def test_a_png_with_a_colour_profile_crashes_nothing(mode, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    (exif := Image.Exif())[0x0112] = 2  # mirrored
+    (picture := Image.new("RGB", (40, 20))).paste((255, 255, 255), (0, 0, 20, 20))
+    picture.convert(mode).save(file := tmp_path / "a.png", icc_profile=profile, exif=exif)
+    with chain("decode", pixels).run() as run:
+        run.add_stream(file)
+        for result in (next(run), run.submit(file.read_bytes())):
+            assert result["n1"][5, [5, 35], 0].tolist() == [0, 255]
+    gc.collect()

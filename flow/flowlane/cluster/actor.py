@@ -12,6 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import ray
+
 from flowlane.cluster.messages import Brief, Load, News, Orders, Piece, StreamNews, pack, unpack
 from flowlane.cluster.shipping import install
 from flowlane.engine.folder import Folder
@@ -55,7 +57,8 @@ class Actor:
 
     def open(self, brief: Brief, threads: int, origin: float) -> dict[str, Any] | BaseException:
         """Returns the run's provenance. An error is returned too, or Ray would rewrite it."""
-        self._home = Path(tempfile.mkdtemp(prefix="flowlane-worker-"))
+        rays = ray.get_runtime_context().get_temp_dir()  # a killed worker's stays, with Ray's logs
+        self._home = Path(tempfile.mkdtemp(prefix="flowlane-worker-", dir=rays))
         try:
             self._enter(brief, threads, origin)
         except Exception as error:

@@ -33,6 +33,8 @@ def connected(address: str | None) -> Iterator[None]:
         return
     with ExitStack() as stack:
         quiet = {"logging_level": logging.ERROR}  # of Ray's own logger
+        # Its handler would abort the process three seconds after a SIGTERM, while we drain.
+        stack.enter_context(patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
         try:
             if address is None:
                 _keep_to_this_machine(stack)

@@ -107,7 +107,7 @@ class Driver(Supervisor):
             answered, _ = ray.wait(list(by_call), num_returns=len(by_call), timeout=0)
         most = _MOST_UNREAD_IMAGES if self.state.keep_frames else _MOST_UNREAD
         for member in (by_call[call] for call in answered):
-            wants_mail = bool(ending) or len(self._dispatcher.unread) < most
+            wants_mail = bool(ending or member.leaving) or len(self._dispatcher.unread) < most
             was_open = member.provenance is not None
             try:
                 news = member.advance(ending, wants_mail=wants_mail)

@@ -22,6 +22,7 @@ class Member:
         self.cpu_counted = 0.0
         self.files: set[str] = set()
         self.cameras: set[str] = set()
+        self.leaving: set[str] = set()  # whose ends somebody waits for
         self.to_add: list[Assignment] = []
         self.to_remove: list[str] = []
         self.ends: deque[float] = deque(maxlen=2048)  # when its latest files ended

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ from flowlane.values.result import Result
 if TYPE_CHECKING:
     from flowlane.engine.feed import Feed
 
+_NAMES_A_FILE = re.compile(r"(?i)^https?://[^?]+\.(mp4|mov|mkv|avi|webm|jpe?g|png)(\?|$)")
 _LOSSES_TO_RUN_ALONE, _LOSSES_TO_FAIL = 2, 3  # a file may itself be what kills its workers
 
 
@@ -38,19 +40,26 @@ class RemoteFeed:
         self.file_tag = None if is_only else self.account.file_tag(self.name)
         stream = source.stream
         self.is_live = bool(stream.live or stream.realtime)
-        self.is_file = is_file(source) and not (self.is_live or stream.loop)
+        # A URL is likely a file if it is named like one. Any other must not wait for a turn.
+        is_download = _NAMES_A_FILE.search(source.target) or stream.live is False
+        self.is_file = bool(is_file(source) or is_download) and not self.is_endless
+        self.events_heard = self.events_to_skip = 0
         self.credits, self._all_unread = Credits(), unread
         self.unread: deque[Result] = deque()
         self.ended, self.is_leaving, self.losses = Flag(), False, 0
         self._start = self.account.next_frame, self._time()
+
+    @property
+    def is_endless(self) -> bool:
+        return self.is_live or self.source.stream.loop
 
     def release(self) -> None:
         self._all_unread.pop()
 
     def assignment(self) -> Assignment:
         """A file is read from its start again, which rebuilds the state of its nodes."""
-        carries_on = self.is_live or self.source.stream.loop
-        start = (self.account.next_frame, self._time()) if carries_on else self._start
+        start = (self.account.next_frame, self._time()) if self.is_endless else self._start
+        self.events_to_skip = 0 if self.is_endless else self.events_heard
         return Assignment(pack(self.source), self.file_tag, *start)
 
     def _time(self) -> float | None:
@@ -96,6 +105,7 @@ class Dispatcher:
                 raise GraphError(f"the run already has a stream named '{source.name}'")
             self._count += 1
             self._enrol(source, False)
+            self._ledger.note_added(source.name, self._open)
         return source.name
 
     def remove(self, name: str) -> Flag:
@@ -148,6 +158,7 @@ class Dispatcher:
         for member in members:
             if feed.name in member.files | member.cameras:
                 member.to_remove.append(feed.name)
+                member.leaving.add(feed.name)
         for queue in (self._files, self._cameras):
             if feed in queue:
                 queue.remove(feed)
@@ -161,11 +172,12 @@ class Dispatcher:
                 feed.losses += 1
                 if feed.is_leaving:
                     self._end(feed, {"state": "stopped"})
-                elif feed.losses >= _LOSSES_TO_FAIL and feed.is_file:
+                elif feed.losses >= _LOSSES_TO_FAIL and not feed.is_endless:
                     reason = f"{feed.losses} workers died while they read it"
                     self._end(feed, {"state": "failed", "reason": reason})
                 else:
                     feed.account.state = "waiting"
+                    feed.is_file |= bool(feed.account.frames.read) and not feed.is_endless
                     (self._files if feed.is_file else self._cameras).appendleft(feed)
 
     def note(self, name: str, news: StreamNews) -> None:
@@ -197,11 +209,16 @@ class Dispatcher:
             if feed is not None and event.name == "stream_end" and event.node is None:
                 member.files.discard(feed.name)
                 member.cameras.discard(feed.name)
+                member.leaving.discard(feed.name)
                 member.ends.append(time.monotonic())
                 self._end(feed, {**event.fields, "worker": member.slot})
                 return
-            if feed is not None and event.name == "reconnected":
-                feed.account.reconnects += 1
+            if feed is not None and feed.events_to_skip:  # the lost worker told of it
+                feed.events_to_skip -= 1
+                return
+            if feed is not None:
+                feed.events_heard += 1
+                feed.account.reconnects += event.name == "reconnected"
             self._ledger.announce(event)
 
     def _end(self, feed: RemoteFeed, fields: dict[str, Any]) -> None:

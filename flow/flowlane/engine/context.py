@@ -145,6 +145,8 @@ class Context:
 
     def cores(self) -> AbstractContextManager[None]:
         """Hold this lane's `threads` around heavy work, so that other runs take turns with it."""
+        if self._stage.step.info.is_async:
+            raise RuntimeError("ctx.cores() would block the event loop; use it in a plain function")
         return CORES.holding(self._stage.state, self.threads)
 
     def prefer_lanes(self, lanes: int) -> None:

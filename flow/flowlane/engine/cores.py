@@ -14,6 +14,7 @@ class Cores:
         self._held: dict[object, int] = {}  # by run
         self._line: deque[object] = deque()
         self._budget = 1
+        self._holders: set[int] = set()  # threads
 
     def join(self, run: object, budget: int) -> None:
         with self._changed:
@@ -27,7 +28,11 @@ class Cores:
 
     @contextmanager
     def holding(self, run: object, threads: int) -> Iterator[None]:
+        if (thread := threading.get_ident()) in self._holders:  # it would wait for itself
+            yield
+            return
         with self._changed:
+            self._holders.add(thread)
             if len(self._held) > 1 and run in self._held:
                 self._line.append(ticket := object())
                 self._changed.wait_for(lambda: self._line[0] is ticket and self._has_room(threads))
@@ -38,6 +43,7 @@ class Cores:
             yield
         finally:
             with self._changed:
+                self._holders.discard(thread)
                 self._add(run, -threads)
                 self._changed.notify_all()
 

@@ -16,6 +16,7 @@ from flowlane.engine.host import ThreadWorker, Worker
 from flowlane.engine.instance import Instance, call_with
 from flowlane.engine.packet import Job
 from flowlane.engine.stage import Stage
+from flowlane.errors import DeviceError
 from flowlane.evidence.ledger import milliseconds
 from flowlane.evidence.reports import StageTiming
 
@@ -100,6 +101,12 @@ class Lane:
         if self._waiting:
             self._status.nudge()
 
+    def _is_worth_splitting(self, jobs: list[Job], error: BaseException) -> bool:
+        """A request may be what failed the batch, and must not take the others with it."""
+        if len(jobs) < 2 or self._info.observer or isinstance(error, DeviceError):
+            return False
+        return any(job[0].feed.is_request for job in jobs)
+
     def _begin(self, frames: int) -> float:
         start = perf_counter()
         self._calls[self.index] = start, frames
@@ -164,9 +171,15 @@ class ThreadLane(Lane):
             instance = self._instances.get(feed) or self._instance(feed)
             values = self._values(self._call(instance, jobs, feed), len(jobs))
         except BaseException as error:
-            self._deliver(jobs, [error] * len(jobs), True, start, self._cpu_used())
+            if not self._is_worth_splitting(jobs, error):
+                self._deliver(jobs, [error] * len(jobs), True, start, self._cpu_used())
+                return
+            self._calls[self.index] = None
         else:
             self._deliver(jobs, values, False, start, self._cpu_used())
+            return
+        for job in jobs:
+            self._work([job], feed)
 
     def _work_on_one(self, job: Job) -> None:
         """`_work` for the commonest kind of node, flattened: this is most of the engine's cost."""
@@ -272,9 +285,15 @@ class AsyncLane(Lane):
             instance = self._instances.get(feed) or await self._instance(feed)
             values = self._values(await self._call(instance, jobs, feed), len(jobs))
         except Exception as error:
-            self._deliver(jobs, [error] * len(jobs), True, start, None)
+            if not self._is_worth_splitting(jobs, error):
+                self._deliver(jobs, [error] * len(jobs), True, start, None)
+                return
+            self._calls[self.index] = None
         else:
             self._deliver(jobs, values, False, start, None)
+            return
+        for job in jobs:
+            await self._work([job], feed)
 
     async def _instance(self, feed: "Feed | None") -> Instance:
         instance = self._new_instance(feed)

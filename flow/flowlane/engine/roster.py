@@ -22,7 +22,6 @@ from flowlane.memory.pool import trim_heap
 _FAILURES_SHOWN = 5
 _FILES_AT_ONCE = 4  # at least
 _TRIM_EVERY = 5.0
-_ENDED_KEPT = 1000  # of the streams that were added, in the summary
 
 
 class Streams(Protocol):
@@ -47,7 +46,6 @@ class Roster:
         self._readers: dict[Feed, Reader] = {}
         self._holding: set[Feed] = set()  # files that are being read, or have frames unreleased
         self._leaving: dict[Feed, float] = {}
-        self._added: dict[str, None] = {}
         self._count = len(sources)
         self._failures: dict[str, BaseException] = {}
         self._is_shut = False
@@ -86,16 +84,9 @@ class Roster:
             self._enrol(feed)
             if self._queued and self._queued[-1] is feed and not is_file(source):
                 self._queued.rotate()
-            self._added.pop(feed.name, None)
-            self._added[feed.name] = None
-            self._forget_the_oldest()
+            self._state.ledger.note_added(feed.name, self._open)
         self._state.status.nudge()
         return feed
-
-    def _forget_the_oldest(self) -> None:
-        if len(self._added) > _ENDED_KEPT + len(self._open):
-            name = next(name for name in self._added if name not in self._open)
-            del self._added[name], self._state.ledger.streams[name]
 
     def remove(self, name: str) -> Flag:
         """Returns what is set once the stream has ended."""

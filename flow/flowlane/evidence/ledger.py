@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import floor
 from types import MappingProxyType
@@ -22,6 +22,8 @@ from flowlane.evidence.summary import (
     Summary,
 )
 from flowlane.evidence.tally import FrameTally, Gauges, StageTally, rate
+
+_ENDED_KEPT = 1000  # of the streams that were added, in the summary
 
 
 @dataclass
@@ -96,6 +98,7 @@ class Ledger:
         self.models: dict[str, dict[str, Any]] = {}
         self._stages = {name: StageTally() for name in stages}
         self._publish = publish
+        self._added: dict[str, None] = {}
         self._cpu_at_start = 0.0
         self._cpu_at_end: float | None = None
 
@@ -110,6 +113,14 @@ class Ledger:
         account.error = account.started = account.ended = account.expected_frames = None
         account.live = False
         return account
+
+    def note_added(self, name: str, still_open: Collection[str]) -> None:
+        """For a stream that joins a run, of which there may be no end. The oldest are forgotten."""
+        self._added.pop(name, None)
+        self._added[name] = None
+        if len(self._added) > _ENDED_KEPT + len(still_open):
+            oldest = next(name for name in self._added if name not in still_open)
+            del self._added[oldest], self.streams[oldest]
 
     def start(self, account: Account) -> None:
         account.state, account.started = "running", time.perf_counter()

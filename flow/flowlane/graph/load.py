@@ -11,7 +11,7 @@ from flowlane.config.plugins import find_plugin, plugin_names
 from flowlane.config.text import ConfigError, Section, Text, plain, refuse_unknown, unknown
 from flowlane.errors import GraphError
 from flowlane.graph.graph import FORMAT_VERSION, Graph
-from flowlane.graph.spec import NodeSpec, Place, fill
+from flowlane.graph.spec import NodeSpec, Place, fill, references
 from flowlane.graph.step import Wiring
 from flowlane.graph.stream import SETTINGS, Stream
 
@@ -52,14 +52,25 @@ def _read(file: Path, params: Mapping[str, Any], within: tuple[Path, ...]) -> Gr
     with Place(file=file).blamed():
         refuse_unknown("param", params, loaded._params)
     loaded._params |= params
+    if not within:
+        _refuse_idle(params, loaded, streams, file)
     for name, entry in () if within else streams.items():
         place = Place(f"stream '{name}'", file, streams.lines[name])
         loaded._places[place.what] = place
         with place.blamed():
             for key in ("user", "password") if isinstance(entry, Mapping) else ():
                 fill(entry.get(key), loaded._params, loaded._secret_params)
-            loaded.streams.append(_stream(name, fill(entry, loaded._params, set())))
+            loaded.streams.append(_stream(name, fill(entry, loaded._params, set()), loaded._params))
     return loaded
+
+
+def _refuse_idle(params: Mapping[str, Any], graph: Graph, streams: Section, file: Path) -> None:
+    """Setting one that nothing reads would seem to work."""
+    written = [[s.options, s.wiring, list(s.conditions)] for s in graph._nodes.values()]
+    used = references([written, streams, graph.in_flight, graph.threads])
+    for name in params.keys() - used:
+        problem = f"setting '{name}' changes nothing: no node reads it, or a `with` fixes it"
+        raise GraphError(Place(file=file).message(problem))
 
 
 def _find(name: str) -> Path:
@@ -134,8 +145,10 @@ def _inner_graph(location: str, within: tuple[Path, ...]) -> Graph:
         raise ConfigError(str(error)) from None
 
 
-def _stream(name: str, entry: Any) -> Stream:
+def _stream(name: str, entry: Any, known: Mapping[str, Any]) -> Stream:
     settings = dict(entry) if isinstance(entry, Mapping) else {"source": entry}
+    for key in settings.keys() & known.keys() - set(_STREAM_KEYS):
+        raise ConfigError(f"'{key}' is a param, so write it as params: {{{key}: …}}")
     refuse_unknown("key", entry if isinstance(entry, Mapping) else {}, _STREAM_KEYS)
     if "source" not in settings:
         raise ConfigError("'source' is missing")

@@ -29,6 +29,11 @@ class Plan:
         everything = [*filter(None, [self.source]), *self.steps, *self.observers]
         own = [step for step in everything if step.info.source or step.info.per_stream]
         with place.blamed():
+            if stream.params and not self.params:
+                raise ConfigError(
+                    f"unknown param '{next(iter(stream.params))}': the graph has none, and has"
+                    " those of an embedded graph only with `inherit_params: true`"
+                )
             refuse_unknown("param", stream.params, self.params)
             if self.source is None and stream.is_location:
                 raise ConfigError("the graph has no source node to read it; add 'decode'")

@@ -109,6 +109,13 @@ def fill(value: Any, params: Mapping[str, Any], used: set[str]) -> Any:
     return _mapped(value, filled)
 
 
+def references(value: Any) -> set[str]:
+    """The params that `value` names."""
+    leaves: list[Any] = []
+    _mapped(value, leaves.append)
+    return {match[2] for match in map(_reference, leaves) if match and match[1] == "$"}
+
+
 def substitute(value: Any, params: Mapping[str, Any]) -> Any:
     """As `fill`, for a value that is yet to be filled: each `$$name` stays."""
 

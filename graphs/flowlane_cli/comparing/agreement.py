@@ -20,6 +20,7 @@ class Tally:
     matched: int = 0
     missed: int = 0
     extra: int = 0
+    unlike: int = 0  # frames whose outputs differ in any way
 
     @property
     def share(self) -> float | None:
@@ -46,6 +47,7 @@ def agreement(first: StoredRun, second: StoredRun, names: Mapping[str, str], iou
                 continue
             row = index.execute("SELECT outputs FROM lines WHERE stream=? AND frame=?", key)
             theirs = msgspec.json.decode((row.fetchone() or [b"{}"])[0])
+            tally.unlike += theirs != line["outputs"]
             try:
                 for output, ours in line["outputs"].items():
                     _count(_found(ours), _found(theirs.get(output)), iou, tally)
@@ -90,10 +92,15 @@ def _count(ours: Found, theirs: Found, iou: float, tally: Tally) -> None:
     tally.extra += len(theirs) - matched
 
 
+def _labels(row: dict[str, Any]) -> str:
+    """With those that a second model has added."""
+    return repr([row["label"], *sorted(v for v in row.values() if isinstance(v, str))])
+
+
 def _matches(ours: Found, theirs: Found, least: float) -> int:
     """One to one, the closest pairs first."""
     boxes = [[row["box"] for row in rows] for rows in (ours, theirs)]
-    labels = [np.array([str(row["label"]) for row in rows]) for rows in (ours, theirs)]
+    labels = [np.array([_labels(row) for row in rows]) for rows in (ours, theirs)]
     overlap = np.where(labels[0][:, None] == labels[1], box_iou(*boxes), -1)
     matched = 0
     while overlap.max() >= least:

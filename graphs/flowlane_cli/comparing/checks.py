@@ -16,6 +16,7 @@ _T = (6.31, 2.92, 2.35, 2.13, 2.02, 1.94, 1.89, 1.86, 1.83, 1.81, 1.8, 1.78, 1.7
 _GROSS = math.log(1.5)
 _UNFELT_MS = 1.0
 _SMALLEST = 1e-6
+_NOT_COMPARABLE = "the outputs differ, and hold no detections or classes; add those to `outputs`"
 
 
 class Check(NamedTuple):
@@ -107,9 +108,13 @@ def detections(
         tallies = [agreement(a, b, pair_streams(a, b), iou) for a, b in pairs]
         totals = {k: sum(getattr(t, k) for t in tallies) for k in ("matched", "missed", "extra")}
         counts = ", ".join(f"{count} {what}" for what, count in totals.items())
+        if not any(totals.values()):
+            counts = _NOT_COMPARABLE * any(tally.unlike for tally in tallies)
         return [tally.share for tally in tallies if tally.share is not None], counts
 
     found, detail = shares([(old[index % len(old)], run) for index, run in enumerate(new)])
+    if not found and detail:
+        return Check("agreement", "inconclusive", detail=detail)
     if not found:
         return Check("agreement", "skipped", detail="neither side has detections or classes")
     own = shares(list(zip(old, [*old[1:], old[0]], strict=True)))[0] if len(old) > 1 else []

@@ -95,7 +95,7 @@ class Job(NamedTuple):
             raise GraphError("--with needs a --provider to give its options to")
         timing = time_model(
             self.model_path,
-            provider and [{"use": provider, "with": self._options_of(provider)}],
+            providers=provider and [{"use": provider, "with": self._options_of(provider)}],
             batch=batch,
             size=size,
             shapes=self.shapes,

@@ -42,7 +42,7 @@ class Allowed:
                 self._paths.append(Path(source).resolve())
             else:
                 raise GraphError(
-                    f"--allow: '{redact(source)}' is neither a folder or file that exists, nor a"
+                    f"--allow-source: '{redact(source)}' is no folder or file that exists, nor a"
                     f" URL without a query such as rtsp://10.0.0.*/ (of {', '.join(_PORTS)})"
                 )
 
@@ -55,7 +55,9 @@ class Allowed:
             path = Path(os.path.realpath(given))
             if any(map(path.is_relative_to, self._paths)) and os.path.isfile(path):
                 return str(path)
-        raise NotAllowed("the source is not a file or URL that the operator allowed with --allow")
+        raise NotAllowed(
+            "the source is not a file or URL that the operator allowed with --allow-source"
+        )
 
     def check_settings(self, params: Mapping[str, Any], others: Sequence[str | None]) -> None:
         for name in params.keys() - self._params:

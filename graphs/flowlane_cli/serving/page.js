@@ -33,18 +33,18 @@ async function showPictures(name, card) {
   }
 }
 
-function cardOf(name) {
+function cardOf(name, hasPictures) {
   if (!cards.has(name)) {
     const card = { element: byId("card").content.firstElementChild.cloneNode(true), readings: [] };
     cards.set(name, card);
     byId("streams").append(card.element);
-    showPictures(name, card);
+    if (hasPictures) showPictures(name, card);
   }
   return cards.get(name);
 }
 
-function showStream(name, stream, seconds) {
-  const { element, readings } = cardOf(name);
+function showStream(name, stream, seconds, hasPictures) {
+  const { element, readings } = cardOf(name, hasPictures);
   const { done, dropped, failed } = stream.frames;
   readings.push({ seconds, done });
   const first = readings.length > RATE_OVER ? readings.shift() : readings[0];
@@ -83,7 +83,9 @@ async function refresh() {
       cards.delete(name);
     }
   }
-  for (const [name, stream] of shown) showStream(name, stream, stats.seconds);
+  for (const [name, stream] of shown) {
+    showStream(name, stream, stats.seconds, Object.hasOwn(listed, name));
+  }
   if (!shown.size) return "No streams or uploads yet.";
   const limit = stats.bottleneck === null ? "" : ` The busiest node is ${stats.bottleneck}.`;
   return `${stats.frames.done} frames done, ${stats.frames.dropped} dropped.${limit}`;

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import anyio
 import prometheus_client
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
@@ -43,7 +44,7 @@ _PAGE = {"/": "page.html", "/page.js": "page.js", "/page.css": "page.css"}
 _KINDS = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _POLICY = "default-src 'self'; img-src blob: data:; frame-ancestors 'none'; base-uri 'none'"
 
-router = APIRouter()
+router = APIRouter(generate_unique_id_function=lambda route: route.name)
 
 
 async def _service(request: Request) -> Service:
@@ -65,6 +66,9 @@ def make_app(service: Service, *, has_token: bool) -> FastAPI:
     for path, name in _PAGE.items():
         app.get(path, include_in_schema=False)(_static(name))
     app.exception_handler(FlowlaneError)(_explain)
+    app.exception_handler(RequestValidationError)(_explain_query)
+    app.head("/health", include_in_schema=False)(health)
+    app.head("/ready", include_in_schema=False)(ready)
     if has_token:
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
@@ -82,6 +86,17 @@ async def _explain(_: Request, error: FlowlaneError) -> Response:
     return JSONResponse({"detail": redact(str(error))}, code, BUSY if code == 503 else None)
 
 
+async def _explain_query(_: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    return JSONResponse({"detail": f"{first['loc'][-1]}: {first['msg']}"}, 400)
+
+
+def _known(name: str, service: Service) -> str:
+    if name not in service.names:
+        raise HTTPException(404, f"there is no stream named '{name}'")
+    return name
+
+
 @router.post(
     "/infer",
     response_model=ResultLine,
@@ -92,6 +107,8 @@ async def _explain(_: Request, error: FlowlaneError) -> Response:
 )
 async def infer(request: Request, service: Serving) -> Response:
     """Run the graph on one image: the body, or the file of a form."""
+    if request.scope["query_string"]:
+        raise HTTPException(400, "it takes no query; the operator sets the graph's params")
     run, image = service.ready(), await service.uploads.image(request)
     answer = Response(status_code=499)  # for a client that has gone
 
@@ -138,8 +155,10 @@ async def add_stream(request: Request, service: Serving) -> Named:
     source = allowed.source(new.source)
     name = new.name or (new.source if os.path.isabs(source) else None)
     stream = Stream(source, name=name, **new.model_dump(exclude={"source", "name"}))
+    if name is not None and not (name.isprintable() and name.strip(".")):
+        raise HTTPException(400, "name: it must be printable, and not only dots")
     async with service.adding:
-        if name in (running := service.open_streams()):
+        if name in (running := service.open_streams()) or name == "requests":
             raise HTTPException(409, f"there is a stream named '{name}' already")
         if len(running) >= allowed.most_streams:
             raise HTTPException(409, f"{len(running)} streams are open, which is --max-streams")
@@ -147,13 +166,18 @@ async def add_stream(request: Request, service: Serving) -> Named:
     return Named(name=name)
 
 
+@router.get("/streams/{name:path}", responses=problems(_404="No such stream"))
+async def get_stream(name: str, service: Serving) -> dict[str, Any]:
+    """One stream's state, counts, rate, latency and drops."""
+    service.open_streams()  # which forgets those that the run has
+    return (await list_streams(service))[_known(name, service)]
+
+
 @router.delete("/streams/{name:path}", status_code=204, responses=problems(_404="No such stream"))
 async def remove_stream(name: str, service: Serving) -> None:
     """Stop reading a stream, and answer once its frames in flight are done."""
     run = service.ready()
-    if name not in service.names:
-        raise HTTPException(404, f"there is no stream named '{name}'")
-    service.names.remove(name)
+    service.names.remove(_known(name, service))
     service.views.keep_only(service.names)
     with suppress(GraphError):  # it ended so long ago that the run has forgotten it
         await run.remove_stream(name)
@@ -174,18 +198,18 @@ async def results(service: Serving, stream: str | None = None) -> Response:
 )
 async def view(stream: str, service: Serving) -> Response:
     """A stream's latest frame, annotated."""
-    picture = await service.views.jpeg(stream)
+    picture = await service.views.jpeg(_known(stream, service))
     return Response(picture, 200 if picture else 204, {"Cache-Control": "no-store"}, "image/jpeg")
 
 
 @router.get("/stats")
 async def stats(service: Serving) -> dict[str, Any]:
-    """The run's summary, with `listeners` and `uploads_refused`."""
+    """The run's summary, with `listeners` and `requests_refused`."""
     listeners = {"connected": len(service.listeners.all), "dropped": service.listeners.dropped}
     return {
         **service.run.stats().to_dict(),
         "listeners": listeners,
-        "uploads_refused": service.uploads.refused,
+        "requests_refused": service.uploads.refused,
     }
 
 

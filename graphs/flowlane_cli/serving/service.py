@@ -84,4 +84,4 @@ class Service:
         count, dropped = len(self.listeners.all), self.listeners.dropped
         yield GaugeMetricFamily("flowlane_listeners", "Clients of /results.", count)
         yield CounterMetricFamily("flowlane_listeners_dropped", "For falling behind.", dropped)
-        yield CounterMetricFamily("flowlane_uploads_refused", "Unread.", self.uploads.refused)
+        yield CounterMetricFamily("flowlane_requests_refused", "Unread.", self.uploads.refused)

@@ -61,7 +61,7 @@ class LineCount:
         self,
         *,
         line: Points | None,
-        direction: Literal["both", "in", "out"] = "both",
+        direction: Literal["both", "entered", "exited"] = "both",
         anchor: Anchor = "bottom",
         hysteresis: Length = "10%",
     ) -> None:
@@ -77,7 +77,7 @@ class LineCount:
         crossings = [] if found is None else self._crossings(found, line, ctx.seconds)
         for crossing in crossings:
             counts = dict(self._totals.get(crossing["label"], {"entered": 0, "exited": 0}))
-            counts["entered" if crossing["direction"] == "in" else "exited"] += 1
+            counts[crossing["direction"]] += 1
             self._totals = self._totals | {crossing["label"]: counts}  # results hold the old one
         totals = self._totals.values()
         entered, exited = (sum(counts[key] for counts in totals) for key in ("entered", "exited"))
@@ -97,7 +97,7 @@ class LineCount:
                 continue
             margin = pixels(self._hysteresis, sizes[row])
             has_crossed = self._walkers.see(track_id, now).step(across[row], along[row], margin)
-            direction = "in" if across[row] > 0 else "out"
+            direction = "entered" if across[row] > 0 else "exited"
             if has_crossed and self._direction in ("both", direction):
                 who = {"track_id": track_id, "label": str(found.label[row])}
                 crossings.append({**who, "direction": direction})

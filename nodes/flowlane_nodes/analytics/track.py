@@ -21,8 +21,8 @@ _TRACK = np.dtype([("id", "i8"), ("class_id", "i8"), ("seen", "f8")])  # id 0 is
 class Track:
     """Give each object a `track_id` that follows it, and leave out boxes that follow nothing."""
 
-    def __init__(self, *, score: Share = 0.6, iou: Share = 0.2, keep: Duration = 2.0) -> None:
-        self._score, self._iou, self._keep = score, iou, keep
+    def __init__(self, *, score: Share = 0.6, iou: Share = 0.2, lost_after: Duration = 2.0) -> None:
+        self._score, self._iou, self._lost_after = score, iou, lost_after
         self._tracks, self._boxes = np.empty(0, _TRACK), MovingBoxes()
         self._last: float | None = None
         self._count, self._has_warned = 0, False
@@ -63,16 +63,16 @@ class Track:
         if self._last is None:
             return True
         tracks, gap = self._tracks, now - self._last
-        if gap > self._keep and len(tracks) and not self._has_warned:
+        if gap > self._lost_after and len(tracks) and not self._has_warned:
             self._has_warned = True
-            reason = f"no frame came for {gap:.1f} s, which is longer than `keep`"
+            reason = f"no frame came for {gap:.1f} s, which is longer than `lost_after`"
             ctx.event("tracks_lost", "warning", reason=reason)
         is_wanted = (tracks["id"] > 0) | (tracks["seen"] == self._last)
-        if not (alive := is_wanted & (now - tracks["seen"] <= self._keep)).all():
+        if not (alive := is_wanted & (now - tracks["seen"] <= self._lost_after)).all():
             self._tracks = tracks[alive]
             self._boxes.keep(alive)
         self._boxes.advance(gap, self._tracks["seen"] < self._last)
-        return gap > self._keep
+        return gap > self._lost_after
 
     def _match(self, found: Detections, is_strong: Array, is_weak: Array) -> Array:
         """Each detection's track, or -1."""

@@ -44,10 +44,10 @@ class Zone:
     """Count the detections inside a polygon, and time each track's stay."""
 
     def __init__(
-        self, *, polygon: Points | None, anchor: Anchor = "bottom", keep: Duration = 1.0
+        self, *, polygon: Points | None, anchor: Anchor = "bottom", lost_after: Duration = 1.0
     ) -> None:
         self._polygon = None if polygon is None else Shape("polygon", polygon, is_line=False)
-        self._anchor, self._keep = anchor, keep
+        self._anchor, self._lost_after = anchor, lost_after
         self._visits, self._begun = Recent(_Visit), 0
         self._present = Detections()
 
@@ -65,5 +65,7 @@ class Zone:
                 visit.began, self._begun = now, self._begun + 1
             visit.last, visit.label = now, label
             inside.append(visit.of(track_id))
-        departed = [visit.of(track_id) for track_id, visit in self._visits.forget(now - self._keep)]
+        departed = [
+            visit.of(track_id) for track_id, visit in self._visits.forget(now - self._lost_after)
+        ]
         return Occupancy(len(self._present), self._begun, inside, departed, polygon.tolist())

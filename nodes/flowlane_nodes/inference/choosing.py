@@ -23,7 +23,7 @@ class Candidate(NamedTuple):
 def wants_ranking(model: Model, wanted: Providers | None) -> bool:
     if wanted and AUTO in wanted and len(wanted) > 1:
         raise ConfigError("option 'providers': 'auto' cannot be part of a list")
-    return (wanted == [AUTO] and not model.card.providers) or model.card.providers == [AUTO]
+    return wanted in (None, [AUTO]) and (model.card.providers or wanted) == [AUTO]
 
 
 def candidates(model: Model, wanted: Providers | None, device: int | None) -> list[Candidate]:

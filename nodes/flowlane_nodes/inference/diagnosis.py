@@ -30,6 +30,7 @@ class Diagnosis(NamedTuple):
 
 def diagnose(
     model: str | os.PathLike[str] | None = None,
+    *,
     providers: Sequence[str] | None = None,
     device: int | None = None,
 ) -> Iterator[Diagnosis]:

@@ -33,8 +33,8 @@ class Timing(NamedTuple):
 
 def time_model(
     model: str | os.PathLike[str],
-    providers: str | Sequence[Any] | None = None,
     *,
+    providers: str | Sequence[Any] | None = None,
     batch: int | None = None,
     size: tuple[int, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,

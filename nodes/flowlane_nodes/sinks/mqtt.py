@@ -55,9 +55,8 @@ class Mqtt(Sink):
         queue: QueueSize = 10_000,
         timeout: Duration = 5.0,
     ) -> None:
-        super().__init__(ctx, queue, timeout, changes)
-        self._url, self._topic, self._qos = split(url, user, password), topic, qos
-        self._retain = retain
+        super().__init__(ctx, split(url, user, password), queue, timeout, changes)
+        self._topic, self._qos, self._retain = topic, qos, retain
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Send]:

@@ -34,14 +34,20 @@ Connect = Callable[[], AbstractAsyncContextManager[Send]]
 class Outbox:
     """On a loop of its own, since the host's may be Trio's, and must not wait for a network."""
 
-    def __init__(self, ctx: Context, connect: Connect, size: int, timeout: float) -> None:
+    def __init__(
+        self, ctx: Context, host: str, connect: Connect, size: int, timeout: float
+    ) -> None:
         self._ctx, self._connect, self._size, self._timeout = ctx, connect, size, timeout
+        self._host = host
         self._queue: deque[Message] = deque()
         self._changed = threading.Condition()
         self._taken = self._sent = self._overflowed = self._rejected = 0
         self._told: dict[str, float] = {}
         self._problem: str | None = None
         self._loop, self._has_mail = asyncio.new_event_loop(), asyncio.Event()
+        # aiomqtt leaves futures behind when a connection breaks, which `_note` has told of.
+        self._loop.set_exception_handler(lambda loop, context: None)
+        self._is_closing = asyncio.Event()
         self._task = self._loop.create_task(self._deliver())
         self._thread = threading.Thread(target=self._run, name=f"flowlane {ctx.node}", daemon=True)
         self._thread.start()
@@ -64,6 +70,7 @@ class Outbox:
         """After a normal end, deliver the rest for as long as the receiver goes on taking it."""
         is_finished = self._ctx.stats().state == "finished"
         last = math.inf if is_finished else time.monotonic() + _PARTING
+        self._loop.call_soon_threadsafe(self._is_closing.set)
         with self._changed:
             while self._unsent():
                 if not self._changed.wait(min(self._timeout, last - time.monotonic())):
@@ -98,7 +105,9 @@ class Outbox:
                 if self._task.cancelling():
                     return
                 self._note(redact(str(error)) or type(error).__name__)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(_FIRST_PAUSE)
+            with suppress(TimeoutError):  # at the end, there is no time for long pauses
+                await asyncio.wait_for(self._is_closing.wait(), pause - _FIRST_PAUSE)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _next(self) -> list[Message]:
@@ -126,7 +135,7 @@ class Outbox:
         if problem is None and self._problem is not None:
             self._ctx.event("sink_reconnected")
         elif problem != self._problem:
-            self._ctx.event("sink_reconnecting", "warning", reason=problem)
+            self._ctx.event("sink_reconnecting", "warning", host=self._host, reason=problem)
         self._problem = problem
 
     def _tell(self, name: str, **fields: object) -> None:

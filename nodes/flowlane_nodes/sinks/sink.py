@@ -1,7 +1,7 @@
 """What the sinks share: choosing the results that become messages."""
 
 from contextlib import AbstractAsyncContextManager
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
@@ -11,23 +11,28 @@ from flowlane import Context, Event, FrameReport, GraphError, Result
 from flowlane.config import with_credentials
 from flowlane_nodes.sinks.outbox import Message, Outbox, Send
 
+_REQUESTS = "requests"  # whose frames have nothing to do with each other
 QueueSize = Annotated[int, Meta(ge=1, le=10_000_000)]
 
 
-class _Outputs(msgspec.Struct):
-    outputs: msgspec.Raw
+_OF_ONE_FRAME = ("crossings", "departed")  # that these are empty again is no news
 
 
 class Sink:
-    def __init__(self, ctx: Context, queue: int, timeout: float, changes: bool) -> None:
+    def __init__(
+        self, ctx: Context, url: SplitResult, queue: int, timeout: float, changes: bool
+    ) -> None:
         self._ctx, self._size, self._timeout, self._only_changes = ctx, queue, timeout, changes
-        self._last: dict[str, bytes] = {}
+        self._url = url
+        self._last: dict[str, Any] = {}
 
     def _connect(self) -> AbstractAsyncContextManager[Send]:
         raise NotImplementedError
 
     def __enter__(self) -> Self:
-        self._outbox = Outbox(self._ctx, self._connect, self._size, self._timeout)
+        self._outbox = Outbox(
+            self._ctx, self._url.netloc.rpartition("@")[2], self._connect, self._size, self._timeout
+        )
         return self
 
     def __call__(self, reports: list[FrameReport | Event]) -> None:
@@ -44,12 +49,19 @@ class Sink:
         if all(value is None for value in result.outputs.values()):
             return None
         line = result.to_line()
-        if self._only_changes:
-            outputs = bytes(msgspec.json.decode(line, type=_Outputs).outputs)
-            if self._last.get(result.stream) == outputs:
-                return None
-            self._last[result.stream] = outputs
-        return Message(result.stream, line)
+        is_wanted = (
+            not self._only_changes
+            or result.stream == _REQUESTS
+            or self._has_changed(result.stream, line)
+        )
+        return Message(result.stream, line) if is_wanted else None
+
+    def _has_changed(self, stream: str, line: bytes) -> bool:
+        outputs = msgspec.json.decode(line)["outputs"]
+        tables = (value for value in outputs.values() if isinstance(value, dict))
+        happenings = [table.pop(key, None) for table in tables for key in _OF_ONE_FRAME]
+        before, self._last[stream] = self._last.get(stream), outputs
+        return any(happenings) or outputs != before
 
     def __exit__(self, *exception: object) -> None:
         self._outbox.close()

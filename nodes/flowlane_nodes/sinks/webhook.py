@@ -37,8 +37,7 @@ class Webhook(Sink):
         queue: QueueSize = 10_000,
         timeout: Duration = 5.0,
     ) -> None:
-        super().__init__(ctx, queue, timeout, changes)
-        self._url = split(url).geturl()
+        super().__init__(ctx, split(url), queue, timeout, changes)
         self._headers = {"Content-Type": "application/json", **(headers or {})}
 
     @asynccontextmanager
@@ -49,7 +48,7 @@ class Webhook(Sink):
             body = b'{"results":[%b]}' % b",".join(message.payload for message in messages)
             async with (
                 asyncio.timeout(self._timeout),
-                client.stream("POST", self._url, content=body) as reply,
+                client.stream("POST", self._url.geturl(), content=body) as reply,
             ):
                 async for _ in reply.aiter_raw():  # so that the connection can be used again
                     pass

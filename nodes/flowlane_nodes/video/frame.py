@@ -2,9 +2,11 @@
 
 import struct
 import threading
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import av
+import av.filter
 import numpy as np
 from av.video.reformatter import (
     ColorPrimaries,
@@ -33,6 +35,8 @@ class Orientation(NamedTuple):
     @classmethod
     def of(cls, picture: av.VideoFrame) -> "Orientation":
         # The matrix itself, since PyAV's `rotation` cannot tell a mirror.
+        if not picture.format.name.startswith(("yuv", "nv", "cuda")):
+            picture = _without_colour_profile(picture)
         matrix = picture.side_data.get("DISPLAYMATRIX")
         if matrix is None:
             return cls()
@@ -45,6 +49,18 @@ class Orientation(NamedTuple):
     def apply(self, pixels: NDArray[Any]) -> NDArray[Any]:
         pixels = pixels.swapaxes(0, 1) if self.swap else pixels
         return pixels[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
+
+
+def _without_colour_profile(picture: av.VideoFrame) -> av.VideoFrame:
+    """PyAV frees the name of a PNG's profile twice once `side_data` is read, and so crashes."""
+    graph = av.filter.Graph()
+    graph.threads = 1
+    given = {"width": picture.width, "height": picture.height, "time_base": Fraction(1)}
+    source = graph.add_buffer(format=picture.format, **given)  # type: ignore[arg-type]
+    strip = graph.add("sidedata", "mode=delete:type=ICC_PROFILE")
+    graph.link_nodes(source, strip, graph.add("buffersink")).configure()
+    graph.vpush(picture)
+    return graph.vpull()
 
 
 class DecodedFrame(Frame):
@@ -110,7 +126,7 @@ class Scaler:
     def planes(self, frame: Frame, width: int, height: int, color: str) -> list[NDArray[np.uint8]]:
         """The upright frame at this size, as one array per channel of `color`."""
         if not isinstance(frame, DecodedFrame):
-            frame = DecodedFrame(as_picture(frame.rgb()))
+            frame = DecodedFrame(as_picture(frame.rgb()), orientation=Orientation())
         planes = self.scale(frame, width, height, "gray" if color == "gray" else "gbrp").planes
         return [frame.orientation.apply(_pixels(planes[index])) for index in _PLANE_ORDER[color]]
 

@@ -3,8 +3,9 @@
 import io
 
 import av
+import numpy as np
 
-from flowlane import BadInput, TooLarge
+from flowlane import BadInput, Frame, TooLarge
 from flowlane_nodes.video.container import LARGEST_SIDE
 from flowlane_nodes.video.frame import DecodedFrame
 
@@ -21,12 +22,14 @@ _ROW_PADDING = 128
 _JPEG_END = b"\xff\xd9"
 
 
-def decode_image(data: bytes | bytearray | memoryview, max_pixels: int) -> DecodedFrame:
+def decode_image(data: bytes | bytearray | memoryview, max_pixels: int) -> Frame:
     """By the decoder that reads image files, so that both give the same pixels."""
-    kind, width, height = _header(data)
+    kind, width, height, suits_ffmpeg = _header(data)
     if width * height > max_pixels or max(width, height) > LARGEST_SIDE:
         limit = f"{max_pixels:,} pixels, and {LARGEST_SIDE} a side"
         raise TooLarge(f"the image is {width}x{height}, and the limit is {limit}")
+    if not suits_ffmpeg:
+        return _by_pillow(data, kind)
     # In case FFmpeg reads another size from it than Pillow did.
     limit_given = {"max_pixels": str((width + _ROW_PADDING) * (height + _ROW_PADDING))}
     try:
@@ -40,7 +43,7 @@ def decode_image(data: bytes | bytearray | memoryview, max_pixels: int) -> Decod
         raise BadInput(f"the {kind} image is damaged or cut off") from None
 
 
-def _header(data: bytes | bytearray | memoryview) -> tuple[str, int, int]:
+def _header(data: bytes | bytearray | memoryview) -> tuple[str, int, int, bool]:
     from PIL import Image
 
     if not data:
@@ -48,6 +51,9 @@ def _header(data: bytes | bytearray | memoryview) -> tuple[str, int, int]:
     try:
         with Image.open(file := io.BytesIO(data), formats=list(_READERS)) as image:
             kind, size = "JPEG" if image.format == "MPO" else str(image.format), image.size
+            # FFmpeg gives black for the first, and nothing for the second.
+            is_odd_tiff = kind == "TIFF" and "jpeg" in image.info.get("compression", "")
+            is_animation = kind == "WEBP" and getattr(image, "is_animated", False)
             is_cut_off = kind == "JPEG" and file.getvalue().rfind(_JPEG_END) < file.tell()
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise TooLarge(f"the image has over {Image.MAX_IMAGE_PIXELS:,} pixels") from None
@@ -55,4 +61,14 @@ def _header(data: bytes | bytearray | memoryview) -> tuple[str, int, int]:
         raise BadInput(f"it is not an image in any of {', '.join(_READERS)}") from None
     if is_cut_off:  # FFmpeg would paint the rest green
         raise BadInput("the JPEG image is cut off")
-    return kind, *size
+    return kind, *size, not (is_odd_tiff or is_animation)
+
+
+def _by_pillow(data: bytes | bytearray | memoryview, kind: str) -> Frame:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(io.BytesIO(data), formats=[kind]) as image:
+            return Frame(np.asarray(ImageOps.exif_transpose(image).convert("RGB")))
+    except Exception:
+        raise BadInput(f"the {kind} image is damaged or cut off") from None
