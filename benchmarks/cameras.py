@@ -1,6 +1,7 @@
 """Real RTSP cameras on loopback. Needs the mediamtx and ffmpeg programs."""
 
 import gc
+import logging
 import os
 import signal
 import subprocess
@@ -103,6 +104,8 @@ def interrupt(server: MediaServer, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job passes on "ignore"
+    logging.getLogger("flowlane").disabled = True
     with tempfile.TemporaryDirectory() as scratch:
         media = MediaServer(Path(scratch))
         try:

@@ -16,7 +16,7 @@ import flowlane
 from benchmarks.common import arguments, interleave, report, resident_megabytes, spread
 from tests.support.serving import serving
 
-CLIENTS, IMAGES, TICK, OVERLOAD_SECONDS = 64, 600, 0.005, 30
+CLIENTS, IMAGES, TICK, OVERLOAD_SECONDS = 64, 600, 0.005, 100
 
 
 def write_images(video: str, folder: Path) -> list[bytes]:

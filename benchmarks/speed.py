@@ -91,7 +91,7 @@ def start_up(job: Job, rounds: int) -> None:
     print("\n| | Flowlane | Ultralytics | Ratio |\n|---|---|---|---|")
     for what, key, unit in (
         ("Seconds to the first result", "seconds", 1),
-        ("Peak MB", "bytes", 1e6),
+        ("Peak MB until then", "bytes", 1e6),
     ):
         ours, theirs = ([each[key] / unit for each in taken[name]] for name in names)
         digits = 2 * (unit == 1)
