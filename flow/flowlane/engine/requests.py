@@ -17,6 +17,7 @@ from flowlane.evidence.ledger import Account
 from flowlane.evidence.reports import FrameReport
 from flowlane.graph.sources import Source, check_streams, free_name
 from flowlane.graph.stream import Stream
+from flowlane.memory.pool import TRIM_EVERY, trim_heap
 from flowlane.values.result import Result
 
 _LEAST_READERS = 2  # so that one large image holds up no other
@@ -97,7 +98,7 @@ class Desk:
         self.places: Channel[None] = Channel([None] * most)
         self.queue: Channel[Request] = Channel()
         self.workers: list[Worker] = []
-        self.admitted_at = 0.0
+        self.admitted_at = self._trim_due = 0.0
         self.name: str | None = None
         self.refusal: str | None = None  # why this kind of run takes none
         self._credits = Credits()  # for those that are decoded, and so take real memory
@@ -135,7 +136,9 @@ class Desk:
     def _read(self) -> None:
         timer = SourceTimer(self.state)
         while self._read_next(timer):
-            pass
+            if perf_counter() > self._trim_due:  # images come in all sizes, and leave holes
+                self._trim_due = perf_counter() + TRIM_EVERY
+                trim_heap()
 
     def _read_next(self, timer: SourceTimer) -> bool:
         self._credits.take()

@@ -17,11 +17,10 @@ from flowlane.engine.state import State
 from flowlane.errors import GraphError, StreamError, describe
 from flowlane.graph.sources import Source, check_one
 from flowlane.graph.stream import Stream
-from flowlane.memory.pool import trim_heap
+from flowlane.memory.pool import TRIM_EVERY, trim_heap
 
 _FAILURES_SHOWN = 5
 _FILES_AT_ONCE = 4  # at least
-_TRIM_EVERY = 5.0
 
 
 class Streams(Protocol):
@@ -136,7 +135,7 @@ class Roster:
             openings = {feed.name: feed.account.reconnects for feed in self._readers}
             if not self._openings.items() <= openings.items():
                 trim_heap()
-            self._openings, self._trim_due = openings, perf_counter() + _TRIM_EVERY
+            self._openings, self._trim_due = openings, perf_counter() + TRIM_EVERY
 
     def _take_startable(self) -> list[Feed]:
         state = self._state

@@ -16,6 +16,7 @@ from flowlane.memory.mapping import SharedMemory
 from flowlane.memory.tensor import Tensor, at_address
 
 _ALIGNMENT = 64
+TRIM_EVERY = 5.0  # seconds between calls of `trim_heap`, at least
 _SIZES_KEPT = 32  # so that ever-changing shapes cannot grow a pool without end
 
 
