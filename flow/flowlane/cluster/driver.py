@@ -20,6 +20,7 @@ from flowlane.cluster.settings import Ray
 from flowlane.cluster.shipping import own_modules
 from flowlane.cluster.state import ClusterState
 from flowlane.cluster.streams import Dispatcher
+from flowlane.engine.resume import is_same_model
 from flowlane.engine.supervisor import Supervisor
 from flowlane.errors import ClusterError, GraphError, OutputError
 from flowlane.evidence.reports import Event, FrameReport
@@ -31,7 +32,6 @@ _PATIENCE = 30.0  # for a worker to open, before the run goes on without it
 _MOST_FAILED_STARTS = 3
 _MOST_UNREAD, _MOST_UNREAD_IMAGES = 1024, 16
 _ABORT_SECONDS = 5.0
-_MODEL_HASHES = ("sha256", "weights_sha256", "card_sha256")
 
 
 class Driver(Supervisor):
@@ -52,7 +52,7 @@ class Driver(Supervisor):
         self.desk.refusal = "a run on Ray takes no requests; serve from a local run"
         self._members: list[Member] = []
         self._cluster = ExitStack()
-        self._failed_starts, self._warned = 0, set[Member]()
+        self._failed_starts = 0
         self._drafts: dict[tuple[int, str], Path] = {}
         try:
             packed = pack(replace(plan, observers=[]))
@@ -126,23 +126,20 @@ class Driver(Supervisor):
     def _welcome(self, member: Member, header: dict[str, Any]) -> None:
         models, self._failed_starts = self.state.ledger.models, 0
         for node, facts in header["models"].items():
-            first = models.setdefault(node, facts)
-            if any(first.get(key) != facts.get(key) for key in _MODEL_HASHES):
+            if not is_same_model(models.setdefault(node, facts), facts):
                 raise ClusterError(f"the workers have different models for node '{node}'")
         self.state.headers[member.slot] = header
 
     def _warn_of_the_late(self) -> None:
         for member in self._members:
-            is_late = member.provenance is None and time.monotonic() > member.asked_at + _PATIENCE
-            if is_late and member not in self._warned:
-                self._warned.add(member)
+            if member.provenance is None and time.monotonic() > member.asked_at + _PATIENCE:
+                member.asked_at = math.inf  # so that it is said once
                 fields = {"worker": member.slot, **member.share._asdict()}
                 self.state.ledger.event("worker_awaited", "warning", fields)
 
     def _dismiss(self, member: Member) -> None:
         member.kill()
         self._members.remove(member)
-        self._warned.discard(member)
         for key in [key for key in self._drafts if key[0] == member.slot]:
             self._drafts.pop(key).unlink(missing_ok=True)
 

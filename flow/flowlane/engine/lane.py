@@ -174,10 +174,11 @@ class ThreadLane(Lane):
             if not self._is_worth_splitting(jobs, error):
                 self._deliver(jobs, [error] * len(jobs), True, start, self._cpu_used())
                 return
-            self._calls[self.index] = None
         else:
             self._deliver(jobs, values, False, start, self._cpu_used())
             return
+        # Outside the handler, or each frame's own error would be chained to the batch's.
+        self._calls[self.index] = None
         for job in jobs:
             self._work([job], feed)
 
@@ -288,10 +289,11 @@ class AsyncLane(Lane):
             if not self._is_worth_splitting(jobs, error):
                 self._deliver(jobs, [error] * len(jobs), True, start, None)
                 return
-            self._calls[self.index] = None
         else:
             self._deliver(jobs, values, False, start, None)
             return
+        # Outside the handler, or each frame's own error would be chained to the batch's.
+        self._calls[self.index] = None
         for job in jobs:
             await self._work([job], feed)
 

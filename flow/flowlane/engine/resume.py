@@ -91,7 +91,7 @@ class EarlierRun:
             if changed := _difference(self._header["graph"], now["graph"], "graph"):
                 raise ValueError(f"the graph has changed: {changed}")
             for node, facts in self._header["models"].items():
-                if any(facts.get(key) != now["models"][node].get(key) for key in _MODEL_FACTS):
+                if not is_same_model(facts, now["models"][node]):
                     raise ValueError(f"the model of node '{node}' has changed")
 
     def take_over(self, ledger: Ledger) -> None:
@@ -127,6 +127,11 @@ class EarlierRun:
             if isinstance(error, KeyError | TypeError):
                 reason = f"its files are not as Flowlane writes them ({error!r})"
             raise OutputError(f"cannot resume '{self._shown}': {reason}") from None
+
+
+def is_same_model(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """By what the evidence says of each."""
+    return all(first.get(key) == second.get(key) for key in _MODEL_FACTS)
 
 
 def _difference(old: Any, new: Any, path: str) -> str | None:

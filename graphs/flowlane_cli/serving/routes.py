@@ -1,7 +1,7 @@
 """The routes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from importlib.resources import files
 from typing import Annotated, Any
@@ -91,8 +91,8 @@ async def _explain_query(_: Request, error: RequestValidationError) -> Response:
     return JSONResponse({"detail": f"{first['loc'][-1]}: {first['msg']}"}, 400)
 
 
-def _known(name: str, service: Service) -> str:
-    if name not in service.names:
+def _known(name: str, names: Container[str]) -> str:
+    if name not in names:
         raise HTTPException(404, f"there is no stream named '{name}'")
     return name
 
@@ -169,15 +169,15 @@ async def add_stream(request: Request, service: Serving) -> Named:
 @router.get("/streams/{name:path}", responses=problems(_404="No such stream"))
 async def get_stream(name: str, service: Serving) -> dict[str, Any]:
     """One stream's state, counts, rate, latency and drops."""
-    service.open_streams()  # which forgets those that the run has
-    return (await list_streams(service))[_known(name, service)]
+    streams = await list_streams(service)
+    return streams[_known(name, streams)]
 
 
 @router.delete("/streams/{name:path}", status_code=204, responses=problems(_404="No such stream"))
 async def remove_stream(name: str, service: Serving) -> None:
     """Stop reading a stream, and answer once its frames in flight are done."""
     run = service.ready()
-    service.names.remove(_known(name, service))
+    service.names.remove(_known(name, service.names))
     service.views.keep_only(service.names)
     with suppress(GraphError):  # it ended so long ago that the run has forgotten it
         await run.remove_stream(name)
@@ -198,7 +198,7 @@ async def results(service: Serving, stream: str | None = None) -> Response:
 )
 async def view(stream: str, service: Serving) -> Response:
     """A stream's latest frame, annotated."""
-    picture = await service.views.jpeg(_known(stream, service))
+    picture = await service.views.jpeg(_known(stream, service.names))
     return Response(picture, 200 if picture else 204, {"Cache-Control": "no-store"}, "image/jpeg")
 
 
