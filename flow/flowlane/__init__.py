@@ -1,10 +1,9 @@
 """Run models over video inside a Python program, and account for every frame."""
 
+from flowlane.api import Graph, load
 from flowlane.cluster.settings import Ray
+from flowlane.concurrency.budget import thread_budget
 from flowlane.config.conversion import ByteSize, Duration, Location
-from flowlane.engine.budget import thread_budget
-from flowlane.engine.context import Context
-from flowlane.engine.run import AsyncRun, Run
 from flowlane.errors import (
     BadInput,
     ClusterError,
@@ -19,28 +18,34 @@ from flowlane.errors import (
     StreamError,
     TooLarge,
 )
+from flowlane.evidence.format import RUN_FILES, is_run_folder
 from flowlane.evidence.machine import describe_machine, library_versions
-from flowlane.evidence.reports import Event, FrameReport, StageTiming
-from flowlane.evidence.summary import Summary
-from flowlane.graph.graph import Graph
-from flowlane.graph.load import load
+from flowlane.evidence.reader import StoredRun, read
+from flowlane.evidence.writer import RunWriter
+from flowlane.files import atomic_write
 from flowlane.graph.node import NodeInfo, node, node_info
 from flowlane.graph.stream import Stream
 from flowlane.memory.mapping import SharedMemory
 from flowlane.memory.pool import Memory, Pool
 from flowlane.memory.quantization import Quantization
 from flowlane.memory.tensor import Tensor
-from flowlane.stored.run import StoredRun, read
+from flowlane.percentiles import percentiles
+from flowlane.reports.events import Event
+from flowlane.reports.frames import FrameReport, StageTiming
+from flowlane.reports.result import Result
+from flowlane.reports.summary import Summary
+from flowlane.run.handle import AsyncRun, Run
+from flowlane.stages.context import Context
 from flowlane.values.boxes import box_iou
 from flowlane.values.frame import Frame
 from flowlane.values.mask import Mask
 from flowlane.values.predictions import Classes, Detections
-from flowlane.values.result import Result
 from flowlane.values.transform import Transform
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "RUN_FILES",
     "AsyncRun",
     "BadInput",
     "ByteSize",
@@ -70,6 +75,7 @@ __all__ = [
     "Ray",
     "Result",
     "Run",
+    "RunWriter",
     "SharedMemory",
     "StageTiming",
     "StoredRun",
@@ -79,12 +85,15 @@ __all__ = [
     "Tensor",
     "TooLarge",
     "Transform",
+    "atomic_write",
     "box_iou",
     "describe_machine",
+    "is_run_folder",
     "library_versions",
     "load",
     "node",
     "node_info",
+    "percentiles",
     "read",
     "thread_budget",
 ]

@@ -9,8 +9,7 @@ import pytest
 import structlog
 
 import flowlane
-from flowlane import Context, OutputError, Stream
-from flowlane.engine.budget import thread_budget
+from flowlane import Context, OutputError, Stream, thread_budget
 from tests.support.runs import chain, lines
 
 

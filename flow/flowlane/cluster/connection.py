@@ -13,7 +13,7 @@ import ray
 from ray._private import ray_constants
 
 from flowlane.cluster.settings import Ray
-from flowlane.engine.budget import thread_budget
+from flowlane.concurrency.budget import thread_budget
 from flowlane.errors import ClusterError, describe
 
 _CONNECT_SECONDS = 10

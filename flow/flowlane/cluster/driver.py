@@ -1,205 +1,210 @@
-"""A run's life when Ray's actors do the work."""
+"""Running a graph on Ray's actors."""
 
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path, PurePath
-from typing import Any, ClassVar
+from typing import Any, Literal
 
 import ray
 from msgspec import structs
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from flowlane.cluster.connection import connected, shares
-from flowlane.cluster.member import Member
-from flowlane.cluster.messages import Brief, News, Piece, pack, unpack
+from flowlane.cluster.messages import Reply, RunSpec, pack, unpack
+from flowlane.cluster.placement import Placement
+from flowlane.cluster.returned import ReturnedFiles
 from flowlane.cluster.settings import Ray
 from flowlane.cluster.shipping import own_modules
-from flowlane.cluster.state import ClusterState
-from flowlane.cluster.streams import Dispatcher
-from flowlane.engine.resume import is_same_model
-from flowlane.engine.supervisor import Supervisor
-from flowlane.errors import ClusterError, GraphError, OutputError
-from flowlane.evidence.reports import Event, FrameReport
+from flowlane.cluster.totals import Totals
+from flowlane.cluster.worker import RayWorker
+from flowlane.concurrency.lifecycle import Lifecycle
+from flowlane.errors import ClusterError, GraphError
+from flowlane.evidence.folder import Folder
+from flowlane.evidence.ledger import Load
+from flowlane.evidence.resume import is_same_model
 from flowlane.graph.plan import Plan
 from flowlane.graph.sources import Source
+from flowlane.reports.events import Event
+from flowlane.reports.frames import FrameReport
+from flowlane.run.executor import Settings
+from flowlane.run.publisher import Publisher
+from flowlane.streams.request_queue import RequestQueue
+from flowlane.streams.table import StreamTable
 
 _LOOK_EVERY = 0.1
-_PATIENCE = 30.0  # for a worker to open, before the run goes on without it
+_OPENING_SECONDS = 30.0  # for a worker to open, before the run goes on without it
 _MOST_FAILED_STARTS = 3
 _MOST_UNREAD, _MOST_UNREAD_IMAGES = 1024, 16
 _ABORT_SECONDS = 5.0
 
 
-class Driver(Supervisor):
-    state: ClusterState
-    _state_kind: ClassVar[type[ClusterState]] = ClusterState
+class RayExecutor:
+    """The Executor whose workers are local runs in other processes. The observers stay here."""
 
     def __init__(
         self,
-        settings: Ray,
+        cluster: Ray,
         plan: Plan,
-        graph: Mapping[str, Any],
-        sources: Sequence[Source],
-        **limits: Any,
+        settings: Settings,
+        folder: Folder | None,
+        table: StreamTable,
+        publisher: Publisher,
+        lifecycle: Lifecycle,
+        models: dict[str, dict[str, Any]],
     ) -> None:
-        super().__init__(plan, graph, sources, **limits)
-        self._settings, self._threads, self._shares_cores = settings, limits["threads"], False
-        self.streams = self._dispatcher = Dispatcher(sources, self.state)
-        self.desk.refusal = "a run on Ray takes no requests; serve from a local run"
-        self._members: list[Member] = []
-        self._cluster = ExitStack()
-        self._failed_starts = 0
-        self._drafts: dict[tuple[int, str], Path] = {}
+        self._cluster, self._settings, self._table = cluster, settings, table
+        self._publisher, self._lifecycle, self._models = publisher, lifecycle, models
+        self._placement, self._files = Placement(table, publisher), ReturnedFiles(folder)
+        self._totals = Totals([step.name for step in plan.stages])
+        self._workers: list[RayWorker] = []
+        self._connection = ExitStack()
+        self._failed_starts, self._has_served = 0, False
         try:
             packed = pack(replace(plan, observers=[]))
         except Exception as error:
             raise GraphError(f"the graph cannot be sent to Ray's workers: {error}") from None
-        kept = limits["in_flight"], limits["keep_frames"], limits["grace"]
-        has_folder = limits["folder"] is not None
-        self._brief = Brief(own_modules(plan), packed, os.getcwd(), has_folder, *kept)
+        self._spec = RunSpec(own_modules(plan), packed, os.getcwd(), folder is not None, settings)
 
-    def _open_nodes(self) -> bool:
-        self._cluster.enter_context(connected(self._settings.address))
-        wanted = shares(self._settings, self._threads, len(self._sources) or math.inf)
-        origin = self.state.ledger.origin
-        self._members = [Member(n, share, self._brief, origin) for n, share in enumerate(wanted)]
+    def open(self) -> bool:
+        self._connection.enter_context(connected(self._cluster.address))
+        wanted = shares(self._cluster, self._settings.threads, self._table.given or math.inf)
+        origin = self._publisher.origin
+        self._workers = [RayWorker(n, share, self._spec, origin) for n, share in enumerate(wanted)]
         last = math.inf
-        while not self.status.closing and time.monotonic() < last:
-            self._listen(None)
-            if len(self._working()) == len(self._members):
+        while not self._lifecycle.closing and time.monotonic() < last:
+            self._poll(None)
+            if len(self._open_workers()) == len(self._workers):
                 break
-            if self._working():
-                last = min(last, time.monotonic() + _PATIENCE)
-        return bool(self._working()) and not (self.status.error or self.status.aborted)
+            if self._open_workers():
+                last = min(last, time.monotonic() + _OPENING_SECONDS)
+        return bool(self._open_workers()) and not self._lifecycle.is_cut_short
 
-    def _working(self) -> list[Member]:
-        return [member for member in self._members if member.provenance is not None]
+    def _open_workers(self) -> list[RayWorker]:
+        return [worker for worker in self._workers if worker.provenance is not None]
 
-    def _serve(self) -> bool:
-        while not (self.status.closing or self._dispatcher.share_out(self._working())):
-            self._listen(None)
-        return not self.status.closing
+    def serve(self) -> None:
+        self._has_served = True
+        while not self._lifecycle.closing:
+            self._placement.update(self._open_workers())
+            if self._table.is_over():
+                return
+            self._poll(None)
 
-    def _end_streams(self) -> None:
+    def drain(self) -> None:
         last = math.inf
-        with self._cluster:
-            try:
-                while self._working() and time.monotonic() < last:
-                    if self.status.aborted or not self.is_open:
-                        last = min(last, time.monotonic() + _ABORT_SECONDS)
-                    self._listen("close" if last == math.inf else "abort")
-                self.state.ledger.end()
-            finally:
-                for member in self._members:
-                    member.kill()
-                for draft in self._drafts.values():
-                    draft.unlink(missing_ok=True)
+        while self._open_workers() and time.monotonic() < last:
+            if self._lifecycle.aborted or not self._has_served:
+                last = min(last, time.monotonic() + _ABORT_SECONDS)
+            self._poll("close" if last == math.inf else "abort")
 
-    def _listen(self, ending: str | None) -> None:
+    def close(self) -> None:
+        with self._connection:
+            for worker in list(self._workers):
+                self._drop(worker)
+
+    def free(self) -> None:
+        """Do nothing, since the pools went with the workers."""
+
+    def check(self, source: Source) -> None:
+        if not source.stream.is_location:
+            raise GraphError(f"the stream '{source.name}' is an iterable; Ray takes files and URLs")
+        if source.target == "-":
+            raise GraphError("a worker cannot read this process's standard input")
+
+    def requests(self) -> RequestQueue:
+        raise GraphError("a run on Ray takes no requests; serve from a local run")
+
+    def load(self) -> Load:
+        return self._totals.load()
+
+    def facts(self) -> dict[str, Any]:
+        return self._totals.facts()
+
+    def _poll(self, ending: Literal["close", "abort"] | None) -> None:
         """Take what answers there are, or wait a moment for one."""
-        by_call = {member.call: member for member in self._members}
+        by_call = {worker.call: worker for worker in self._workers}
         answered, _ = ray.wait(list(by_call), timeout=_LOOK_EVERY)
         if answered and len(by_call) > 1:
             answered, _ = ray.wait(list(by_call), num_returns=len(by_call), timeout=0)
-        most = _MOST_UNREAD_IMAGES if self.state.keep_frames else _MOST_UNREAD
-        for member in (by_call[call] for call in answered):
-            wants_mail = bool(ending or member.leaving) or len(self._dispatcher.unread) < most
-            was_open = member.provenance is not None
+        most = _MOST_UNREAD_IMAGES if self._settings.keep_frames else _MOST_UNREAD
+        for worker in (by_call[call] for call in answered):
+            wants_batches = bool(ending or worker.leaving) or self._placement.unread.in_use < most
+            was_open = worker.provenance is not None
             try:
-                news = member.advance(ending, wants_mail=wants_mail)
+                reply = worker.advance(ending, wants_batches=wants_batches)
             except RayError as error:
-                self._lose(member, error, replace_it=ending is None)
+                self._lose(worker, error, replace_it=ending is None)
             except Exception:
-                self._dismiss(member)
+                self._drop(worker)
                 raise
             else:
-                if news is not None:
-                    self._hear(member, news)
-                elif member.provenance is not None and not was_open:
-                    self._welcome(member, member.provenance)
-        self._warn_of_the_late()
+                if reply is not None:
+                    self._hear(worker, reply)
+                elif worker.provenance is not None and not was_open:
+                    self._note_open(worker, worker.provenance)
+        self._warn_of_late_workers()
 
-    def _welcome(self, member: Member, header: dict[str, Any]) -> None:
-        models, self._failed_starts = self.state.ledger.models, 0
+    def _note_open(self, worker: RayWorker, header: dict[str, Any]) -> None:
+        self._failed_starts = 0
         for node, facts in header["models"].items():
-            if not is_same_model(models.setdefault(node, facts), facts):
+            if not is_same_model(self._models.setdefault(node, facts), facts):
                 raise ClusterError(f"the workers have different models for node '{node}'")
-        self.state.headers[member.slot] = header
+        self._totals.note_header(worker.slot, header)
 
-    def _warn_of_the_late(self) -> None:
-        for member in self._members:
-            if member.provenance is None and time.monotonic() > member.asked_at + _PATIENCE:
-                member.asked_at = math.inf  # so that it is said once
-                fields = {"worker": member.slot, **member.share._asdict()}
-                self.state.ledger.event("worker_awaited", "warning", fields)
+    def _warn_of_late_workers(self) -> None:
+        for worker in self._workers:
+            if worker.provenance is None and time.monotonic() > worker.asked_at + _OPENING_SECONDS:
+                worker.asked_at = math.inf  # so that it is said once
+                fields = {"worker": worker.slot, **worker.share._asdict()}
+                self._publisher.event("worker_awaited", "warning", fields)
 
-    def _dismiss(self, member: Member) -> None:
-        member.kill()
-        self._members.remove(member)
-        for key in [key for key in self._drafts if key[0] == member.slot]:
-            self._drafts.pop(key).unlink(missing_ok=True)
+    def _drop(self, worker: RayWorker) -> None:
+        worker.kill()
+        self._workers.remove(worker)
+        self._files.discard(worker.slot)
 
-    def _lose(self, member: Member, error: RayError, *, replace_it: bool) -> None:
-        self._dismiss(member)
+    def _lose(self, worker: RayWorker, error: RayError, *, replace_it: bool) -> None:
+        self._drop(worker)
         lines = [line for line in str(error).splitlines() if line.strip()] or [repr(error)]
         if isinstance(error, RayTaskError):  # a fault of ours, which another worker would have too
             raise ClusterError(f"a worker failed: {lines[-1]}") from error
-        self._failed_starts += member.provenance is None
+        self._failed_starts += worker.provenance is None
         could_not_begin = isinstance(error, RayActorError) and error.actor_init_failed
         if could_not_begin or self._failed_starts >= _MOST_FAILED_STARTS:
             hint = "every machine needs this version of Flowlane"
             raise ClusterError(f"workers die as they start ({hint}): {lines[-1]}") from error
-        streams = sorted(member.files | member.cameras)
-        fields = {"worker": member.slot, "reason": lines[0], "streams": streams}
-        self.state.ledger.event("worker_lost", "warning", fields)
-        self._dispatcher.take_back(member)
+        streams = sorted(worker.files | worker.cameras)
+        fields = {"worker": worker.slot, "reason": lines[0], "streams": streams}
+        self._publisher.event("worker_lost", "warning", fields)
+        self._placement.take_back(worker)
         if replace_it:
-            origin = self.state.ledger.origin
-            self._members.append(Member(member.slot, member.share, self._brief, origin))
+            origin = self._publisher.origin
+            self._workers.append(RayWorker(worker.slot, worker.share, self._spec, origin))
 
-    def _hear(self, member: Member, news: News) -> None:
-        state, dispatcher = self.state, self._dispatcher
-        for name, stream in news.streams.items():
-            dispatcher.note(name, stream)
-        offsets = {name: state.lanes_before(member.slot, name) for name in state.gauges()}
-        for item in (item for letter in news.mail for item in unpack(letter)):
+    def _hear(self, worker: RayWorker, reply: Reply) -> None:
+        for name, update in reply.streams.items():
+            self._placement.hear_state(name, update)
+        offsets = self._totals.lanes_before(worker.slot)
+        for item in (item for batch in reply.batches for item in unpack(batch)):
             if isinstance(item, FrameReport):
-                dispatcher.hear_frame(_with_lanes_after(offsets, item))
+                self._placement.hear_frame(_with_lanes_after(offsets, item))
             elif isinstance(item, Event):
-                dispatcher.hear_event(item, member)
+                self._placement.hear_event(item, worker)
             else:
-                self._keep(item, member.slot)
-        if news.load is not None:
-            state.cpu_seconds += news.load.cpu_seconds - member.cpu_counted
-            state.loads[member.slot], member.cpu_counted = news.load, news.load.cpu_seconds
-        if news.error is not None:
-            self.status.fail(news.error)
-        if news.has_ended:
-            self._dismiss(member)
-
-    def _keep(self, piece: Piece, slot: int) -> None:
-        """A file gets its name only once it is whole."""
-        folder, name = self.state.folder, PurePath(piece.name)
-        assert folder is not None
-        if not piece.is_a_streams and len(self.state.headers) > 1:  # each worker writes its own
-            name = name.with_stem(f"{name.stem}.worker-{slot}")
-        path, key = folder.file(name.name, None), (slot, piece.name)
-        try:
-            mode = "ab" if key in self._drafts else "wb"
-            with self._drafts.setdefault(key, path.with_name(f".{name}.tmp")).open(mode) as file:
-                file.write(piece.content)
-            if not piece.content:
-                self._drafts.pop(key).replace(path)
-        except OSError as error:
-            raise OutputError(f"cannot write '{path}': {error.strerror}") from None
+                self._files.add(item, worker.slot, has_peers=self._totals.workers() > 1)
+        if reply.load is not None:
+            self._totals.note_load(worker.slot, reply.load)
+        if reply.error is not None:
+            self._lifecycle.fail(reply.error)
+        if reply.has_ended:
+            self._drop(worker)
 
 
 def _with_lanes_after(offsets: Mapping[str, int], report: FrameReport) -> FrameReport:
-    """So that no two workers' lanes have one number."""
+    """Renumber a report's lanes, so that no two workers' lanes have one number."""
     stages = {
         name: structs.replace(timing, lane=timing.lane + offsets[name])
         for name, timing in report.stages.items()

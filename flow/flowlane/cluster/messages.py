@@ -8,68 +8,70 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Meta
 from ray import cloudpickle
 
-from flowlane.evidence.summary import PoolSummary, StreamState
-from flowlane.evidence.tally import Gauges
+from flowlane.evidence.ledger import Load
+from flowlane.reports.summary import StreamState
+from flowlane.run.executor import Settings
 from flowlane.values.frame import Frame
 
 
-class Brief(NamedTuple):
+class RunSpec(NamedTuple):
     """The run, as each worker is to open it."""
 
     modules: Mapping[str, bytes]
     plan: bytes  # which can be unpacked only once the modules are there
     directory: str
     has_folder: bool
-    in_flight: int | None
-    keep_frames: bool
-    grace: float
+    settings: Settings
 
 
 class Assignment(NamedTuple):
+    """A stream for a worker to read."""
+
     source: bytes
     file_tag: str | None
     first_frame: int = 0  # these two carry on the count of a camera that has moved
     time: float | None = None
 
 
-class Orders(NamedTuple):
+class Commands(NamedTuple):
+    """What the driver asks of a worker in one exchange."""
+
     add: list[Assignment]
     remove: list[str]
     ending: Literal["close", "abort"] | None
-    wants_mail: bool
+    wants_batches: bool
 
 
-class Piece(NamedTuple):
-    """Of a file that a node wrote. An empty one ends the file."""
+class FilePart(NamedTuple):
+    """A part of a file that a node wrote. An empty one ends the file."""
 
     name: str
     content: bytes
     is_a_streams: bool
 
 
-class StreamNews(NamedTuple):
+class StreamUpdate(NamedTuple):
+    """A stream's state on its worker."""
+
     state: StreamState
     error: str | None
     live: bool
     expected_frames: int | None
 
 
-class Load(NamedTuple):
-    gauges: Mapping[str, Gauges]
-    pools: Mapping[str, PoolSummary]
-    gil: float
-    cpu_seconds: float
+class Reply(NamedTuple):
+    """What a worker answers in one exchange."""
 
-
-class News(NamedTuple):
-    mail: list[bytes]  # each a list of reports, events and pieces
-    streams: Mapping[str, StreamNews]
+    batches: list[bytes]  # each a packed list of reports, events and parts of files
+    streams: Mapping[str, StreamUpdate]
     load: Load | None
     error: BaseException | None
     has_ended: bool
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler for the few things of ours that cloudpickle cannot send."""
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Meta):  # in the annotations of options
             given = {key: getattr(value, key) for key in dir(value) if not key.startswith("_")}

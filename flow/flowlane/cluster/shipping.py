@@ -11,10 +11,10 @@ from flowlane.graph.plan import Plan
 
 
 def own_modules(plan: Plan) -> dict[str, bytes]:
-    """The source of each node that is not installed, with the modules beside it, by path."""
+    """Return the source of each node that is not installed, and the modules beside it."""
     found: dict[str, bytes] = {}
     folders: set[Path] = set()
-    for step in filter(None, [plan.source, *plan.steps]):
+    for step in plan.stages:
         target = getattr(step.info.target, "func", step.info.target)
         name = getattr(target, "__module__", "").partition(".")[0]
         if not name.startswith("flowlane") and (places := _places(name)):
@@ -52,7 +52,7 @@ def _sources(name: str, places: list[Path]) -> dict[str, bytes]:
 
 
 def install(modules: Mapping[str, bytes], folder: Path) -> None:
-    """Last on the path, so that nothing installed is shadowed."""
+    """Write the modules out, and put them last on the path, where they shadow nothing."""
     for path, source in modules.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(source)

@@ -14,6 +14,19 @@ from flowlane.config.text import ConfigError, line_of, plain, refuse_unknown
 ANY_NAME = "**"  # stands for `**kwargs` among the options
 
 
+class Supplied:
+    """The base of Context. A parameter of such a type is no option: the engine supplies it."""
+
+    __slots__ = ()
+
+
+def is_supplied(annotation: Any) -> bool:
+    """Tell whether this is a supplied type, or a list of one."""
+    if typing.get_origin(annotation) is list:
+        annotation = next(iter(typing.get_args(annotation)), None)
+    return type(annotation) is type and issubclass(annotation, Supplied)
+
+
 @dataclass(frozen=True)
 class Option:
     """One option of a node or provider. `default` means nothing if it is `required`."""
@@ -40,12 +53,11 @@ def signature_of(target: Callable[..., Any]) -> inspect.Signature:
 
 
 def _evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
-    import flowlane  # for names that the node's module imports only under TYPE_CHECKING
-
     if annotation is inspect.Parameter.empty:
         return Any
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-    names = {"flowlane": flowlane, **{name: getattr(flowlane, name) for name in flowlane.__all__}}
+    package = sys.modules["flowlane"]  # for names that a module imports only under TYPE_CHECKING
+    names = {"flowlane": package, **{name: getattr(package, name) for name in package.__all__}}
     try:
         return typing.get_type_hints(holder, {**names, **namespace}, include_extras=True)["it"]
     except (NameError, AttributeError, TypeError, SyntaxError):
@@ -54,8 +66,6 @@ def _evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
 
 def options_of(target: Callable[..., Any]) -> dict[str, Option]:
     """A class's `__init__` parameters, or a function's keyword-only ones, less any Context."""
-    from flowlane.engine.context import Context
-
     kinds: set[Any] = {inspect.Parameter.KEYWORD_ONLY}
     if inspect.isclass(target):
         kinds.add(inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -63,7 +73,7 @@ def options_of(target: Callable[..., Any]) -> dict[str, Option]:
     for name, found in signature_of(target).parameters.items():
         if found.kind is found.VAR_KEYWORD:
             options[ANY_NAME] = Option(Any, None, False)
-        elif found.kind in kinds and found.annotation not in (Context, list[Context]):
+        elif found.kind in kinds and not is_supplied(found.annotation):
             options[name] = Option(found.annotation, found.default, found.default is found.empty)
     return options
 

@@ -1,1 +1,1 @@
-"""What a run says about itself: reports, events and the summary."""
+"""Counting a run's frames, and writing and reading its folder. Nothing here schedules work."""

@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowlane.evidence.summary import Distribution
+from flowlane.percentiles import percentiles
+from flowlane.reports.summary import Distribution
 
 _LOG_WIDTH = math.log(1.01)  # a bucket's centre is within 0.5% of everything in it
 _SMALLEST = 1e-4
 
 
 class Cumulative(NamedTuple):
+    """A histogram as Prometheus has it."""
+
     counts: list[int]  # of the samples up to each bound, and then of all
     total: float
 
@@ -52,18 +55,7 @@ class Histogram:
     def distribution(self) -> Distribution:
         if not self.count:
             return Distribution()
-        indices = sorted(self._buckets)
-        running = np.cumsum([self._buckets[index] for index in indices])
-
-        def ranked(rank: int) -> float:
-            centre = math.exp(indices[int(np.searchsorted(running, rank + 1))] * _LOG_WIDTH)
-            return min(max(centre, self._min), self._max)
-
-        def percentile(share: float) -> float:
-            position = share * (self.count - 1)
-            low, high = ranked(math.floor(position)), ranked(math.ceil(position))
-            return low + (high - low) * (position % 1)
-
+        centres = np.exp(np.array(list(self._buckets)) * _LOG_WIDTH).clip(self._min, self._max)
+        ranked = percentiles(centres, (50, 90, 95, 99), list(self._buckets.values()))
         exact = self._mean, self._min, self._max, math.sqrt(self._squares / self.count)
-        figures = (*exact, *map(percentile, (0.5, 0.9, 0.95, 0.99)))
-        return Distribution(*(float(f"{figure:.7g}") for figure in figures))
+        return Distribution(*(float(f"{figure:.7g}") for figure in (*exact, *ranked)))

@@ -1,30 +1,42 @@
-"""Events as structlog entries, without touching the host's logging set-up."""
+"""Logging a run's events on a thread of their own, so that no handler can hold up a frame."""
 
-import logging
-import sys
-from typing import Any
+import time
 
-from flowlane.evidence.reports import Event
+from flowlane.concurrency.channel import Channel
+from flowlane.concurrency.workers import ThreadWorker, Worker
+from flowlane.reports.events import Event
 
-LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
-
-
-def log_event(event: Event) -> None:
-    place = {"node": event.node, "stream": event.stream, "frame": event.frame}
-    fields = {key: value for key, value in place.items() if value is not None}
-    if logger := _logger(LEVELS[event.level]):
-        own = {"event_" if key == "event" else key: value for key, value in event.fields.items()}
-        getattr(logger, event.level)(event.name, **{**own, **fields})
+_MOST_WAITING = 10_000
 
 
-def _logger(level: int) -> Any:
-    """The host's structlog if it has one. structlog's own default would print on stdout."""
-    standard = logging.getLogger("flowlane")
-    if "structlog" not in sys.modules and not standard.isEnabledFor(level):
-        return None  # importing structlog takes longer than importing Flowlane
-    import structlog
+class EventLog:
+    """A bounded queue of events for the host's log. The evidence has those that it loses."""
 
-    if structlog.is_configured():
-        return structlog.get_logger("flowlane")
-    renderer = structlog.processors.KeyValueRenderer(key_order=["event"])
-    return structlog.wrap_logger(standard, processors=[renderer])
+    def __init__(self) -> None:
+        self._queue: Channel[Event] = Channel()
+        self._lost = 0
+        self._worker: Worker | None = None
+
+    def put(self, event: Event) -> None:
+        if len(self._queue) < _MOST_WAITING:
+            self._queue.put(event)
+        else:
+            self._lost += 1
+
+    def start(self) -> None:
+        self._worker = ThreadWorker("log", self._run)
+
+    def _run(self) -> None:
+        told = 0
+        for event in self._queue:
+            event.log()
+            if self._lost > told and not self._queue:
+                Event("log_overflow", event.at_ms, "warning", {"lost": (told := self._lost)}).log()
+
+    def close(self, seconds: float) -> None:
+        """Give the handlers this long for what is left."""
+        self._queue.close()
+        if self._worker is not None:
+            self._worker.ended.wait(time.perf_counter() + seconds)
+            self._queue.take_all()
+            self._worker.join()

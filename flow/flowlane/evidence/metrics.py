@@ -1,4 +1,4 @@
-"""A run as Prometheus metrics, read from its books at each scrape, so they cost a frame nothing."""
+"""A run as Prometheus metrics, read from its ledger at each scrape, so a frame pays nothing."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
@@ -6,8 +6,8 @@ from typing import Any, get_args
 from flowlane.errors import FlowlaneError
 from flowlane.evidence.histogram import Cumulative
 from flowlane.evidence.ledger import Ledger
-from flowlane.evidence.reports import Outcome
-from flowlane.evidence.summary import StreamState, Summary
+from flowlane.reports.frames import Outcome
+from flowlane.reports.summary import StreamState, Summary
 
 try:
     from prometheus_client.core import (
@@ -24,6 +24,8 @@ _MOST_STREAMS = 100  # beyond this only live ones have series, or a folder would
 
 
 class Collector:
+    """A collector for prometheus_client's registry."""
+
     def __init__(self, summary: Callable[[], Summary], ledger: Ledger) -> None:
         self._summary, self._ledger = summary, ledger
 

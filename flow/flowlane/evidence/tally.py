@@ -1,4 +1,4 @@
-"""Running totals of frame reports. Samples are folded in bulk, which keeps each frame cheap."""
+"""Running totals of frame reports. They are added in bulk, which keeps each frame cheap."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,15 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from flowlane.evidence.histogram import Cumulative, Histogram
-from flowlane.evidence.reports import FrameReport, StageTiming
-from flowlane.evidence.summary import Distribution, FrameCounts, StageSummary
-
-_FOLD_EVERY = 1024
+from flowlane.reports.frames import FrameReport
+from flowlane.reports.summary import Distribution, FrameCounts, StageSummary
 
 
 class Gauges(NamedTuple):
     """What a stage's summary has that its frames do not tell."""
 
+    segment: str  # the first of the nodes that share its lanes
     lanes: int
     queued: int = 0
     gil: float = 0.0
@@ -29,38 +28,31 @@ class FrameTally:
     """Outcomes and latencies, of one stream or of the whole run."""
 
     def __init__(self) -> None:
-        self.read = self.late = 0
+        self.late = 0
         self.drops: Counter[str] = Counter()
-        self._outcomes = {"done": 0, "dropped": 0, "failed": 0}
+        self._done = self._failed = 0
         self._latency = Histogram()
-        self._unfolded: list[float] = []
         self._distribution: Distribution | None = None
 
-    def add(self, report: FrameReport) -> None:
-        self._outcomes[report.outcome] += 1
-        if report.outcome == "dropped":
-            self.drops[report.reason or ""] += 1
-        elif report.outcome == "done":
-            self.late += report.late
-            self._distribution = None
-            self._unfolded.append(report.latency_ms)
-            if len(self._unfolded) >= _FOLD_EVERY:
-                self._fold()
+    def add(self, reports: Sequence[FrameReport]) -> None:
+        done = [report for report in reports if report.outcome == "done"]
+        for report in reports if len(done) < len(reports) else ():
+            if report.outcome == "dropped":
+                self.drops[report.reason or ""] += 1
+            self._failed += report.outcome == "failed"
+        self._done += len(done)
+        self.late += sum([report.late for report in done])
+        self._latency.add([report.latency_ms for report in done])
+        self._distribution = None
 
-    def _fold(self) -> None:
-        self._latency.add(self._unfolded)
-        self._unfolded.clear()
-
-    def counts(self) -> FrameCounts:
-        return FrameCounts(self.read, **self._outcomes)
+    def counts(self, read: int) -> FrameCounts:
+        return FrameCounts(read, self._done, self.drops.total(), self._failed)
 
     def cumulative(self, bounds: Sequence[float]) -> Cumulative:
-        self._fold()
         return self._latency.cumulative(bounds)
 
     def latency(self) -> Distribution:
         if self._distribution is None:  # kept, since a run may hold thousands of ended streams
-            self._fold()
             self._distribution = self._latency.distribution()
         return self._distribution
 
@@ -68,27 +60,24 @@ class FrameTally:
 class StageTally:
     """One node's waits and work, over every frame that it ran on."""
 
-    def __init__(self) -> None:
-        self._unfolded: list[StageTiming] = []
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._lost: Counter[str] = Counter()
         self._done = self._items = self.skipped = 0
         self._wait, self._work, self._latency = Histogram(), Histogram(), Histogram()
         self._calls = self._busy_ms = 0.0
         self._cpu_ms: float | None = None
 
-    def add(self, timing: StageTiming) -> None:
-        self._done += 1
-        self._unfolded.append(timing)
-        if len(self._unfolded) >= _FOLD_EVERY:
-            self._fold()
-
-    def lose(self, outcome: str, *, ran: bool) -> None:
-        """Count a frame that was dropped or failed at this node."""
-        self._lost[outcome] += 1
-        self._done -= ran
-
-    def _fold(self) -> None:
-        timings, self._unfolded = self._unfolded, []
+    def add(self, reports: Sequence[FrameReport]) -> None:
+        name = self._name
+        timings = [report.stages[name] for report in reports if name in report.stages]
+        self._done += len(timings)
+        for report in [r for r in reports if r.node == name or name not in r.stages]:
+            if report.node == name:
+                self._lost[report.outcome] += 1
+                self._done -= name in report.stages
+            else:
+                self.skipped += report.outcome == "done"
         wait = np.array([timing.wait_ms for timing in timings])
         work = np.array([timing.work_ms for timing in timings])
         cpu = np.array([timing.cpu_ms for timing in timings], np.float64)  # None becomes NaN
@@ -105,12 +94,10 @@ class StageTally:
             self._cpu_ms = (self._cpu_ms or 0) + float(np.nansum(cpu * share))
 
     def cumulative(self, bounds: Sequence[float]) -> tuple[Cumulative, Cumulative]:
-        """Of the waits, and of the work."""
-        self._fold()
+        """Return histograms of the waits, and of the work."""
         return self._wait.cumulative(bounds), self._work.cumulative(bounds)
 
     def summary(self, seconds: float, gauges: Gauges) -> StageSummary:
-        self._fold()
         lanes = gauges.lanes
         ran, dropped, failed = self._work.count, self._lost["dropped"], self._lost["failed"]
         return StageSummary(

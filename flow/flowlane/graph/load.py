@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from flowlane.config.conversion import Location, convert
 from flowlane.config.document import read_yaml
 from flowlane.config.plugins import find_plugin, plugin_names
 from flowlane.config.text import ConfigError, Section, Text, plain, refuse_unknown, unknown
 from flowlane.errors import GraphError
-from flowlane.graph.graph import FORMAT_VERSION, Graph
+from flowlane.graph.definition import FORMAT_VERSION, GraphDefinition
 from flowlane.graph.spec import NodeSpec, Place, fill, references
 from flowlane.graph.step import Wiring
 from flowlane.graph.stream import SETTINGS, Stream
@@ -19,15 +19,15 @@ _GRAPH_KEYS = ("version", "params", "streams", "nodes", "outputs", "in_flight", 
 _STREAM_KEYS = ("source", "params", *SETTINGS)
 _MOST_NESTED = 16
 
-
-def load(graph: str | os.PathLike[str], /, **params: Any) -> Graph:
-    """Read and check a graph file or a bundled graph, with `params` over its own."""
-    loaded = _read(_find(os.fspath(graph)), params, ())
-    loaded.check()
-    return loaded
+G = TypeVar("G", bound=GraphDefinition)
 
 
-def _read(file: Path, params: Mapping[str, Any], within: tuple[Path, ...]) -> Graph:
+def read_graph(kind: type[G], graph: str | os.PathLike[str], params: Mapping[str, Any]) -> G:
+    """Read a graph file or a bundled graph, with `params` over its own."""
+    return _read(kind, _find(os.fspath(graph)), params, ())
+
+
+def _read(kind: type[G], file: Path, params: Mapping[str, Any], within: tuple[Path, ...]) -> G:
     with Place(file=file).blamed():
         document = _section(read_yaml(file), "a graph file")
         _check_version(document)
@@ -39,7 +39,7 @@ def _read(file: Path, params: Mapping[str, Any], within: tuple[Path, ...]) -> Gr
         streams = _section(document.get("streams"), "'streams'", document.lines.get("streams"))
 
     limits: dict[str, Any] = {key: document.get(key) for key in ("in_flight", "threads")}
-    loaded = Graph(params=defaults, **limits)
+    loaded = kind(params=defaults, **limits)
     loaded._places[""] = Place(file=file)
     loaded._places["outputs"] = Place("outputs", file, document.lines.get("outputs"))
     with loaded._places["outputs"].blamed():
@@ -53,7 +53,7 @@ def _read(file: Path, params: Mapping[str, Any], within: tuple[Path, ...]) -> Gr
         refuse_unknown("param", params, loaded._params)
     loaded._params |= params
     if not within:
-        _refuse_idle(params, loaded, streams, file)
+        _refuse_unused(params, loaded, streams, file)
     for name, entry in () if within else streams.items():
         place = Place(f"stream '{name}'", file, streams.lines[name])
         loaded._places[place.what] = place
@@ -64,8 +64,10 @@ def _read(file: Path, params: Mapping[str, Any], within: tuple[Path, ...]) -> Gr
     return loaded
 
 
-def _refuse_idle(params: Mapping[str, Any], graph: Graph, streams: Section, file: Path) -> None:
-    """Setting one that nothing reads would seem to work."""
+def _refuse_unused(
+    params: Mapping[str, Any], graph: GraphDefinition, streams: Section, file: Path
+) -> None:
+    """Refuse a param that nothing reads, since setting it would seem to work."""
     written = [[s.options, s.wiring, list(s.conditions)] for s in graph._nodes.values()]
     used = references([written, streams, graph.in_flight, graph.threads])
     for name in params.keys() - used:
@@ -104,7 +106,9 @@ def _is_a_change(name: str, entry: Any) -> bool:
     return "/" in name and isinstance(entry, Section) and not entry.keys() & {"use", "graph"}
 
 
-def _add_node(graph: Graph, name: str, entry: Any, place: Place, within: tuple[Path, ...]) -> None:
+def _add_node(
+    graph: GraphDefinition, name: str, entry: Any, place: Place, within: tuple[Path, ...]
+) -> None:
     entry = _section(entry, "a node, such as {use: decode},")
     options = _section(entry.get("with"), "'with'", entry.lines.get("with"))
     wiring = {key: entry[key] for key in Wiring.__struct_fields__ if key in entry}
@@ -135,12 +139,12 @@ def _add_node(graph: Graph, name: str, entry: Any, place: Place, within: tuple[P
     graph._embed(spec, inner)
 
 
-def _inner_graph(location: str, within: tuple[Path, ...]) -> Graph:
+def _inner_graph(location: str, within: tuple[Path, ...]) -> GraphDefinition:
     try:
         file = _find(location)
         if file.resolve() in within or len(within) > _MOST_NESTED:
             raise ConfigError(f"'{file}' embeds itself, or is nested over {_MOST_NESTED} deep")
-        return _read(file, {}, within)
+        return _read(GraphDefinition, file, {}, within)
     except GraphError as error:
         raise ConfigError(str(error)) from None
 

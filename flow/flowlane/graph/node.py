@@ -4,13 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import Any, TypeVar, get_args, overload
+from typing import Any, TypeVar, get_args, get_origin, overload
 
-from flowlane.config.options import Option, options_of, signature_of
+from flowlane.config.options import Option, is_supplied, options_of, signature_of
 from flowlane.config.plugins import find_plugin
 from flowlane.config.text import ConfigError
 from flowlane.config.types import item_type
-from flowlane.engine.context import Context
 from flowlane.errors import GraphError
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -27,6 +26,8 @@ def node(
     per_stream: bool = False,
     batched: bool = False,
     observer: bool = False,
+    fusable: bool = False,
+    vectorized: bool = False,
     check: Callable[..., object] | None = None,
     expand: Callable[[str], Sequence[str]] | None = None,
 ) -> Callable[[T], T]: ...
@@ -38,6 +39,8 @@ def node(
     per_stream: bool = False,
     batched: bool = False,
     observer: bool = False,
+    fusable: bool = False,
+    vectorized: bool = False,
     check: Callable[..., object] | None = None,
     expand: Callable[[str], Sequence[str]] | None = None,
 ) -> T | Callable[[T], T]:
@@ -47,12 +50,19 @@ def node(
     per_stream: one instance per stream, fed in frame order.
     batched: takes a list per input, and returns a list as long.
     observer: takes every FrameReport and Event.
+    fusable: never waits for long, and may run on the lanes of the nodes next to it.
+    vectorized: fusable, and takes lists as a batched node does, of whichever frames are ready.
     check: called with the node's options when the graph is checked; raises if they are wrong.
     expand: for a source, turns a location into those that it stands for, each its own stream.
     """
     if source + observer + per_stream > 1 or (source and batched):
         raise GraphError("a source takes no other trait, and an observer only batched=True")
+    if vectorized and (source or observer or batched):
+        raise GraphError("a vectorized node cannot be a source, an observer or batched")
+    if fusable and observer:
+        raise GraphError("an observer has a lane of its own, so it cannot be fusable")
     traits = {"source": source, "per_stream": per_stream, "batched": batched, "observer": observer}
+    traits |= {"fusable": fusable or vectorized, "vectorized": vectorized}
 
     def mark(marked: T) -> T:
         setattr(marked, _TRAITS, {**traits, "check": check, "expand": expand})
@@ -82,6 +92,8 @@ class NodeInfo:
     per_stream: bool = False
     batched: bool = False
     observer: bool = False
+    fusable: bool = False
+    vectorized: bool = False
     check: Callable[..., object] | None = field(default=None, repr=False)
     expand: Callable[[str], Sequence[str]] | None = field(default=None, repr=False)
     is_async: bool = field(default=False, repr=False)
@@ -92,10 +104,14 @@ class NodeInfo:
 
     @property
     def kind(self) -> str:
-        """What more lanes would mean: nothing for the first two, more instances for a class."""
+        """`source`, `per_stream`, `function` or `class`, which tells what more lanes would do."""
         if self.source or self.per_stream:
             return "source" if self.source else "per_stream"
         return "function" if inspect.isroutine(self.target) else "class"
+
+    @property
+    def takes_lists(self) -> bool:
+        return self.batched or self.vectorized
 
     def input_type(self, index: int) -> Any:
         return list(self.inputs.values())[min(index, len(self.inputs) - 1)]
@@ -122,11 +138,12 @@ def inspect_node(target: Any) -> NodeInfo:
     takes_self = is_class and inspect.isfunction(inspect.getattr_static(target, "__call__"))
     parameters = list(signature.parameters.values())[takes_self:]
     traits = getattr(getattr(target, "func", target), _TRAITS, None) or getattr(target, _TRAITS, {})
-    inputs = [p for p in parameters if p.kind <= p.VAR_POSITIONAL and not _is_context(p)]
+    inputs = [p for p in parameters if p.kind <= p.VAR_POSITIONAL and not is_supplied(p.annotation)]
     _check_shape(call, traits, inputs)
     _check_lifecycle(target, call, traits)
 
-    unwrap = item_type if traits.get("batched") else lambda annotation: annotation
+    takes_lists = traits.get("batched") or traits.get("vectorized")
+    unwrap = item_type if takes_lists else lambda annotation: annotation
     output = unwrap(signature.return_annotation)
     if signature.return_annotation is NoneType:
         output = NoneType
@@ -172,16 +189,12 @@ def _check_lifecycle(target: Any, call: Any, traits: Mapping[str, Any]) -> None:
         raise ConfigError("a class with __aenter__ needs an async __call__")
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    return parameter.annotation in (Context, list[Context])
-
-
 def _context_slot(parameters: list[inspect.Parameter], inputs: int) -> ContextSlot | None:
     for position, found in enumerate(parameters):
-        if _is_context(found):
+        if is_supplied(found.annotation):
             among_inputs = found.kind is found.POSITIONAL_ONLY or (
                 found.kind is found.POSITIONAL_OR_KEYWORD and position < inputs
             )
-            per_frame = found.annotation is not Context
+            per_frame = get_origin(found.annotation) is list
             return ContextSlot(found.name, position if among_inputs else None, per_frame)
     return None

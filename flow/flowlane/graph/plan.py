@@ -1,5 +1,6 @@
 """Checking a whole graph, which gives the plan that a run follows."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
@@ -7,7 +8,7 @@ from types import GenericAlias, NoneType
 from typing import Any
 
 from flowlane.config.text import ConfigError, refuse_unknown, unknown
-from flowlane.config.types import may_fit, type_name
+from flowlane.config.types import may_fit, takes_absent, type_name
 from flowlane.errors import GraphError
 from flowlane.graph.spec import NodeSpec, Place
 from flowlane.graph.step import Step, check_node
@@ -18,15 +19,36 @@ MAX_NODES = 256
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked graph, with its params filled in."""
+
     source: Step | None
     steps: Sequence[Step]  # producers before their consumers
     observers: Sequence[Step]
     outputs: Sequence[str]
     params: Mapping[str, Any]
 
+    @property
+    def stages(self) -> list[Step]:
+        """The nodes that work on frames: the source, and then the steps."""
+        return [*filter(None, [self.source]), *self.steps]
+
+    def chains(self) -> list[list[Step]]:
+        """Group the steps into chains that one lane can run from end to end, producers first."""
+        consumers = Counter(name for step in self.steps for name in step.spec.inputs)
+        chains: list[list[Step]] = []
+        by_last: dict[str, list[Step]] = {}
+        for step in self.steps:
+            inputs = step.spec.inputs
+            chain = by_last.get(inputs[0]) if len(inputs) == 1 else None
+            if not (chain and consumers[inputs[0]] == 1 and _can_fuse(chain[-1], step)):
+                chains.append(chain := [])
+            chain.append(step)
+            by_last[step.name] = chain
+        return chains
+
     def options_for(self, stream: Stream, place: Place) -> dict[str, Mapping[str, Any]]:
-        """The options, under this stream's params, of each node that has an instance for it."""
-        everything = [*filter(None, [self.source]), *self.steps, *self.observers]
+        """Return the options, under its params, of each node with an instance for this stream."""
+        everything = [*self.stages, *self.observers]
         own = [step for step in everything if step.info.source or step.info.per_stream]
         with place.blamed():
             if stream.params and not self.params:
@@ -54,6 +76,15 @@ class Plan:
             }
         except GraphError as error:
             raise GraphError(f"{error} (for {place.what})") from error.__cause__
+
+
+def _can_fuse(producer: Step, consumer: Step) -> bool:
+    for step in (producer, consumer):
+        if not step.info.fusable or step.info.is_async or step.lanes is not None or step.each:
+            return False
+    # A batch is gathered from a queue, and a frame without a value passes a whole chain by.
+    needs_a_queue = consumer.batch.size > 1 or takes_absent(consumer.info.input_type(0))
+    return producer.info.per_stream == consumer.info.per_stream and not needs_a_queue
 
 
 def make_plan(
@@ -96,7 +127,7 @@ def make_plan(
 
 
 def _enabled_steps(specs: Sequence[NodeSpec], params: Mapping[str, Any]) -> dict[str, Step]:
-    """The consumers of a node that is not enabled get its first input."""
+    """Check each node. The consumers of one that is not enabled get its first input."""
     steps: dict[str, Step] = {}
     bypasses: dict[str, str] = {}
     for spec in specs:

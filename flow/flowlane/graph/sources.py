@@ -6,19 +6,21 @@ import os
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 from urllib.parse import unquote
 
+from flowlane.config.plain import as_json
 from flowlane.config.text import ConfigError, from_environment, plain
 from flowlane.credentials import redact, split_url, with_credentials
 from flowlane.errors import GraphError, StreamError, printable
-from flowlane.evidence.plain import as_json
 from flowlane.graph.disclosure import without_secrets
 from flowlane.graph.plan import Plan
 from flowlane.graph.spec import Place
 from flowlane.graph.stream import Stream
 
 _SAMPLES, _SAMPLE_BYTES = 8, 16_384
+_NAMES_A_FILE = re.compile(r"(?i)^https?://[^?]+\.(mp4|mov|mkv|avi|webm|jpe?g|png)(\?|$)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,13 +34,26 @@ class Source:
     error: StreamError | None = None  # it is known to be unreadable
     is_one_of_many: bool = False  # from a folder or a pattern
 
+    @cached_property
+    def is_on_disk(self) -> bool:
+        return self.stream.is_location and os.path.isfile(self.target)
+
+    @cached_property
+    def kind(self) -> Literal["file", "endless", "unknown"]:
+        """Whether it has an end and can wait to be read, or only opening it will tell."""
+        stream = self.stream
+        if not stream.is_location or stream.live or stream.realtime or stream.loop:
+            return "endless"
+        is_file = self.is_on_disk or stream.live is False or _NAMES_A_FILE.search(self.target)
+        return "file" if is_file else "unknown"
+
     def fingerprint(self) -> str | None:
-        """What tells a later run that this is the same input, if anything can."""
+        """Return what tells a later run that this is the same input, if anything can."""
         if not isinstance(self.target, str):
             return None
         if url := split_url(self.target):
             return "url " + _digest(redact(f"url://{url.rest.replace('@', '%40')}"))
-        return _file_fingerprint(self.target) if os.path.isfile(self.target) else None
+        return _file_fingerprint(self.target) if self.is_on_disk else None
 
     def params_digest(self) -> str | None:
         params = without_secrets({"params": plain(dict(self.stream.params))}, set())["params"]
@@ -46,7 +61,7 @@ class Source:
 
 
 def _file_fingerprint(path: str) -> str | None:
-    """Its size and a few samples, since hashing all of a video would hold up its first frame."""
+    """Hash its size and a few samples, since hashing all of a video would delay its first frame."""
     try:
         with open(path, "rb") as file:
             size, digest = os.fstat(file.fileno()).st_size, hashlib.sha256()
@@ -63,7 +78,7 @@ def _digest(text: str) -> str:
 
 
 def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
-    """A source for each stream, or for each file if the stream is a folder or a pattern."""
+    """Make a source of each stream, or of each file if the stream is a folder or a pattern."""
     streams = [item if isinstance(item, Stream) else Stream(item) for item in given]
     taken: set[str] = set()
     for name in (stream.name for stream in streams if stream.name):
@@ -73,7 +88,7 @@ def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
     expand = plan.source.info.expand if plan.source else None
     sources = []
     for index, stream in enumerate(streams):
-        for source in _expanded(_checked(stream, index, (), plan), expand):
+        for source in _expanded(_checked(stream, index, plan), expand):
             if not stream.name or source.name != _shown(stream.name):
                 source = replace(source, name=free_name(source.name, taken))
             taken.add(source.name)
@@ -81,17 +96,17 @@ def check_streams(given: Iterable[Any], plan: Plan) -> list[Source]:
     return sources
 
 
-def check_one(stream: Stream, index: int, taken: Container[str], plan: Plan) -> Source:
-    """For a stream that is added to a run."""
-    source = _checked(stream, index, taken, plan)
+def check_one(stream: Stream, index: int, plan: Plan) -> Source:
+    """Make a source of a stream that is added to a run. Its name may yet be taken."""
+    source = _checked(stream, index, plan)
     first, *_ = _expanded(source, plan.source.info.expand if plan.source else None)
     if first.is_one_of_many:
         raise GraphError(f"'{source.name}' is a folder or a pattern; add its files one by one")
     return replace(first, name=source.name)
 
 
-def _checked(stream: Stream, index: int, taken: Container[str], plan: Plan) -> Source:
-    name = _shown(stream.name) if stream.name else free_name(_usual_name(stream, index), taken)
+def _checked(stream: Stream, index: int, plan: Plan) -> Source:
+    name = _shown(stream.name) if stream.name else usual_name(stream, index)
     place = Place(f"stream '{name}'")
     with place.blamed():
         target = _target(stream)
@@ -135,8 +150,8 @@ def _expanded(source: Source, expand: Callable[[str], Sequence[str]] | None) -> 
         yield replace(source, name=_shown(name), target=location, is_one_of_many=True)
 
 
-def _usual_name(stream: Stream, index: int) -> str:
-    """A file's path as given. A URL, even a mistyped one, may hold a secret anywhere."""
+def usual_name(stream: Stream, index: int) -> str:
+    """Name a file by its path as given. A URL, even a mistyped one, may hold a secret anywhere."""
     text = stream.source if stream.is_location else ""
     may_be_url = re.search(r":.*@|^\w\w+:/|\$\{env:", text) and not os.path.exists(text)
     return _shown(text) if text and not may_be_url else f"stream-{index}"

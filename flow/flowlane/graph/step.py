@@ -98,7 +98,7 @@ def _check_wiring(spec: NodeSpec, info: NodeInfo, wiring: Wiring) -> None:
 
     if wiring.batch is not None and not info.batched:
         raise refuse("batch", "'batch' needs a node marked @flowlane.node(batched=True)")
-    if info.call_context and info.call_context.per_frame and not info.batched:
+    if info.call_context and info.call_context.per_frame and not info.takes_lists:
         raise refuse("use", "only a batched node can take list[Context]")
     if wiring.each and (info.source or info.observer or info.per_stream):
         raise refuse("each", "'each' is not for a source, an observer or a per-stream node")

@@ -9,51 +9,62 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from numpy.typing import NDArray
 
 from flowlane.memory.mapping import Mapping
 from flowlane.memory.quantization import Quantization
-from flowlane.memory.tensor import Tensor
 from flowlane.values.transform import Transform
 
 _MAGIC, _VERSION = b"FLTN", 1
 _PREFIX = struct.Struct("<4sHIQ")  # magic, version, and the lengths of description and data
 
 
-class _Handle(Struct):
+class Handle(Struct):
+    """Where a tensor lies in memory that another process can map."""
+
     name: str | None  # of shared memory; foreign memory goes with a descriptor
     offset: Annotated[int, Meta(ge=0)]
     strides: list[int]
 
+    def open(self, fd: int | None) -> Mapping:
+        if self.name is not None:
+            return Mapping.open_shared(self.name)
+        if fd is None:
+            raise ValueError("this tensor is in foreign memory; pass its descriptor as fd=")
+        return Mapping(fd, writable=False)
 
-class _Description(Struct, omit_defaults=True):
+
+class Description(Struct, omit_defaults=True):
+    """Everything about a tensor but its data."""
+
     dtype: Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{2,20}$")]
     shape: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(max_length=32)]
     axes: str | None = None
     transform: Transform | None = None
     quantization: tuple[Any, Any] | None = None
-    handle: _Handle | None = None
+    handle: Handle | None = None
 
 
-def serialize(tensor: Tensor, by_handle: bool) -> bytes:
-    if not _is_numeric(tensor.dtype) or not tensor.dtype.isnative:
+def describe(
+    array: NDArray[Any], axes: str | None, transform: Transform | None, steps: Quantization | None
+) -> Description:
+    if not _is_numeric(array.dtype) or not array.dtype.isnative:
         raise ValueError(
-            f"only numbers in this machine's byte order can be sent, not {tensor.dtype}"
+            f"only numbers in this machine's byte order can be sent, not {array.dtype}"
         )
-    about = _Description(tensor.dtype.name, list(tensor.shape), tensor.axes, tensor.transform)
-    if (steps := tensor.quantization) is not None:
+    about = Description(array.dtype.name, list(array.shape), axes, transform)
+    if steps is not None:
         about.quantization = np.asarray(steps.scale).tolist(), np.asarray(steps.zero_point).tolist()
-    if by_handle and (mapping := tensor._mapping) is not None:
-        about.handle = _Handle(mapping.name, tensor.address - mapping.address, list(tensor.strides))
-    elif by_handle:
-        raise ValueError(
-            f"only shared and foreign memory has a handle, and this is {tensor.memory}"
-        )
+    return about
+
+
+def pack(about: Description, data: bytes) -> bytes:
     description = msgspec.json.encode(about)
-    data = b"" if by_handle else tensor.numpy().tobytes()
     return _PREFIX.pack(_MAGIC, _VERSION, len(description), len(data)) + description + data
 
 
-def deserialize(blob: bytes, fd: int | None) -> Tensor:
+def unpack(blob: bytes) -> tuple[Description, np.dtype[Any], Quantization | None, bytes]:
+    """Check a blob, and return its parts."""
     if len(blob) < _PREFIX.size or blob[:4] != _MAGIC:
         raise ValueError("these bytes are not a serialized tensor")
     _, version, described, size = _PREFIX.unpack_from(blob)
@@ -63,7 +74,7 @@ def deserialize(blob: bytes, fd: int | None) -> Tensor:
     if len(blob) != start + size:
         raise ValueError(f"the tensor should be {start + size} bytes, but is {len(blob)}")
     try:
-        about = msgspec.json.decode(blob[_PREFIX.size : start], type=_Description)
+        about = msgspec.json.decode(blob[_PREFIX.size : start], type=Description)
         dtype = _dtype(about.dtype)
         np.broadcast_to(np.zeros((), dtype), about.shape)  # even an empty one's sides have a limit
         steps = about.quantization and [np.asarray(part, np.float64) for part in about.quantization]
@@ -71,25 +82,9 @@ def deserialize(blob: bytes, fd: int | None) -> Tensor:
             np.broadcast_to(part, about.shape)
     except (msgspec.DecodeError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"the tensor's description is damaged: {error}") from None
-    if about.handle is not None:
-        tensor = _by_handle(about, about.handle, dtype, fd)
-    elif size == math.prod(about.shape) * dtype.itemsize:
-        tensor = Tensor(np.frombuffer(bytearray(blob[start:]), dtype).reshape(about.shape))
-    else:
+    if about.handle is None and size != math.prod(about.shape) * dtype.itemsize:
         raise ValueError(f"{size} bytes of data are not a {dtype}{about.shape}")
-    tensor.axes, tensor.transform = about.axes, about.transform
-    tensor.quantization = Quantization(*steps) if steps else None
-    return tensor
-
-
-def _by_handle(about: _Description, handle: _Handle, dtype: Any, fd: int | None) -> Tensor:
-    if handle.name is not None:
-        mapping = Mapping.open_shared(handle.name)
-    elif fd is not None:
-        mapping = Mapping(fd, writable=False)
-    else:
-        raise ValueError("this tensor is in foreign memory; pass its descriptor as fd=")
-    return Tensor._mapped(mapping, about.shape, dtype, handle.offset, handle.strides)
+    return about, dtype, Quantization(*steps) if steps else None, blob[start:]
 
 
 def _is_numeric(dtype: np.dtype[Any]) -> bool:

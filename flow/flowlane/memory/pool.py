@@ -9,15 +9,27 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import DTypeLike
 
-from flowlane.evidence.summary import PoolSummary
 from flowlane.memory.mapping import SharedMemory
 from flowlane.memory.tensor import Tensor, at_address
 
 _ALIGNMENT = 64
 TRIM_EVERY = 5.0  # seconds between calls of `trim_heap`, at least
 _SIZES_KEPT = 32  # so that ever-changing shapes cannot grow a pool without end
+
+
+class PoolSummary(Struct, frozen=True):
+    """One pool's counts and sizes so far."""
+
+    memory: str
+    requests: int
+    allocations: int
+    misses: int
+    peak_bytes: int
+    used_bytes: int
+    unplanned_accesses: int
 
 
 class Memory(Protocol):

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from flowlane.device import cuda
+from flowlane.memory import blob as blob_format
 from flowlane.memory.mapping import Mapping
 from flowlane.memory.quantization import Quantization
 from flowlane.values.transform import Transform
@@ -244,17 +245,30 @@ class Tensor:
         )
 
     def serialize(self, *, by_handle: bool = False) -> bytes:
-        """With its data or, for shared and foreign memory, only with where that is."""
-        from flowlane.memory.blob import serialize
-
-        return serialize(self, by_handle)
+        """Return it as bytes: with its data or, `by_handle`, only with where that is."""
+        about = blob_format.describe(self._array, self.axes, self.transform, self.quantization)
+        if not by_handle:
+            return blob_format.pack(about, self.numpy().tobytes())
+        if self._mapping is None:
+            raise ValueError(
+                f"only shared and foreign memory has a handle, and this is {self.memory}"
+            )
+        offset = self.address - self._mapping.address
+        about.handle = blob_format.Handle(self._mapping.name, offset, list(self.strides))
+        return blob_format.pack(about, b"")
 
     @staticmethod
     def deserialize(blob: bytes, *, fd: int | None = None) -> "Tensor":
-        """`fd` is this process's descriptor for foreign memory. A bad blob is a ValueError."""
-        from flowlane.memory.blob import deserialize
-
-        return deserialize(blob, fd)
+        """Read what `serialize` gave, or raise ValueError. `fd` is foreign memory's descriptor."""
+        about, dtype, quantization, data = blob_format.unpack(blob)
+        if (handle := about.handle) is None:
+            tensor = Tensor(np.frombuffer(bytearray(data), dtype).reshape(about.shape))
+        else:
+            place = handle.offset, handle.strides
+            tensor = Tensor._mapped(handle.open(fd), about.shape, dtype, *place)
+        tensor.axes, tensor.transform = about.axes, about.transform
+        tensor.quantization = quantization
+        return tensor
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor.deserialize, (self.serialize(),)

@@ -7,14 +7,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flowlane.memory.tensor import read_only
 from flowlane.values import supervision
 from flowlane.values.mask import mask_column
 
 _DECIMALS = {"box": 2, "corners": 2, "keypoints": 2, "score": 4}
 
 
-class _Table:
+class Table:
     """Read-only columns of one length, each an attribute."""
 
     score: NDArray[np.float32]
@@ -36,14 +35,22 @@ class _Table:
         for name, column in columns.items():
             if getattr(type(self), name, None) is not None:
                 raise ValueError(f"'{name}' cannot be the name of a column")
-            vars(self)[name] = read_only(column)
+            vars(self)[name] = column = column.view()
+            column.flags.writeable = False
+
+    @classmethod
+    def _of(cls, columns: dict[str, NDArray[Any]]) -> Self:
+        """Make a table of columns that are checked and read-only already."""
+        table = object.__new__(cls)
+        vars(table).update(columns)
+        return table
 
     @property
     def columns(self) -> Mapping[str, NDArray[Any]]:
         return MappingProxyType(vars(self))
 
     def replace(self, **columns: ArrayLike | None) -> Self:
-        """A copy with columns added or changed; None removes one."""
+        """Return a copy with columns added or changed; None removes one."""
         return type(self)(**{**vars(self), **columns})
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -53,12 +60,19 @@ class _Table:
         return len(self.score)
 
     def __getitem__(self, rows: Any) -> Self:
-        """The rows picked by a mask, indices, a slice or one index."""
+        """Return the rows picked by a mask, indices, a slice or one index."""
+        if type(rows) is slice:  # views of read-only columns are read-only too
+            return self._of({name: column[rows] for name, column in vars(self).items()})
         rows = [rows] if isinstance(rows, int | np.integer) else rows
-        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+        picked = {name: column[rows] for name, column in vars(self).items()}
+        if picked["score"].ndim != 1:  # so that the constructor says what is wrong
+            return type(self)(**picked)
+        for column in picked.values():
+            column.flags.writeable = False
+        return self._of(picked)
 
     def __iter__(self) -> Iterator[SimpleNamespace]:
-        """Each row, with its columns as attributes of plain Python types."""
+        """Yield each row, with its columns as attributes of plain Python types."""
         return (SimpleNamespace(**row) for row in _rows(vars(self)))
 
     def __eq__(self, other: object) -> bool:
@@ -67,14 +81,7 @@ class _Table:
         return all(_is_same(mine, vars(other)[name]) for name, mine in vars(self).items())
 
     def to_json(self) -> list[dict[str, Any]]:
-        columns = dict(vars(self))
-        for name, column in vars(self).items():
-            decimals = _DECIMALS.get(name.rpartition("_")[2])
-            if column.dtype == np.float32:  # whose shortest text is long once it is a double
-                columns[name] = column.astype(np.float64).round(decimals or 7)
-            elif name == "mask":
-                columns[name] = np.array([mask.to_json() for mask in column], object)
-        return _rows(columns)
+        return _rows({name: for_json(name, column) for name, column in vars(self).items()})
 
     def __repr__(self) -> str:
         shown = [f"{n} {s:.2f}" for n, s in zip(self.label[:5], self.score[:5], strict=True)]
@@ -86,8 +93,15 @@ class _Table:
         return f"{type(self).__name__}({', '.join(shown + more)}{others and f'; with {others}'})"
 
 
+def for_json(name: str, column: NDArray[Any]) -> NDArray[Any]:
+    """Return a column as it is recorded."""
+    if column.dtype == np.float32:  # whose shortest text is long once it is a double
+        return column.astype(np.float64).round(_DECIMALS.get(name.rpartition("_")[2], 7))
+    return np.array([mask.to_json() for mask in column], object) if name == "mask" else column
+
+
 def _is_same(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    """NaN stands for a missing value, so it equals itself."""
+    """Compare two columns. NaN stands for a missing value, so it equals itself."""
     return np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f")
 
 
@@ -96,7 +110,7 @@ def _rows(columns: Mapping[str, NDArray[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in values]
 
 
-class Detections(_Table):
+class Detections(Table):
     """Boxes (x1, y1, x2, y2 in the frame's pixels) with scores, classes and any more columns."""
 
     box: NDArray[np.float32]
@@ -128,7 +142,7 @@ class Detections(_Table):
         return supervision.made_of(self.columns)
 
 
-class Classes(_Table):
+class Classes(Table):
     """A whole picture's likeliest classes, the best first."""
 
     def __init__(

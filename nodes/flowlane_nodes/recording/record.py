@@ -1,21 +1,17 @@
 """The `record` node."""
 
 import time
-from contextlib import ExitStack, suppress
 from typing import Annotated, Self
 
-import msgspec
 from msgspec import Meta
 
 import flowlane
-from flowlane import ByteSize, Context, Event, FrameReport, GraphError, OutputError, Summary
-from flowlane_nodes.recording.encode import event_line, frame_line, typed_line
-from flowlane_nodes.recording.files import RotatingFile, replace_file
+from flowlane import ByteSize, Context, Event, FrameReport, GraphError, RunWriter
 
 _SUMMARY_EVERY = 1.0
 _SUMMARY_SHARE = 0.01  # of the time at most, however many streams it has to list
 _SMALLEST_FILE = 10_000  # since each file of evidence repeats the header
-_NEWS = ("reconnecting", "reconnected")  # no frame may follow to have the summary written
+_URGENT = ("reconnecting", "reconnected")  # no frame may follow to have the summary written
 
 
 def _check(max_file_size: int | None = None, keep_files: int | None = None) -> None:
@@ -36,70 +32,35 @@ class Record:
         max_file_size: ByteSize | None = None,
         keep_files: Annotated[int, Meta(ge=1)] | None = None,
     ) -> None:
-        self._ctx, self._limits = ctx, (max_file_size, keep_files)
-        self._files = ExitStack()
+        self._ctx = ctx
+        self._limits = {"max_file_size": max_file_size, "keep_files": keep_files}
+        self._writer: RunWriter | None = None
         self._summary_due = 0.0
-        self._is_broken = False
 
     def __enter__(self) -> Self:
-        ctx = self._ctx
-        if ctx.out is not None:
-            header = ctx.provenance()
-            with ExitStack() as files:
-                self._evidence = RotatingFile(
-                    ctx.path("evidence.jsonl"),
-                    *self._limits,
-                    lambda part: typed_line("run", {**header, "part": part}),
-                )
-                files.callback(self._evidence.close)
-                self._results = RotatingFile(ctx.path("results.jsonl"), *self._limits)
-                files.callback(self._results.close)
-                self._write_summary()
-                self._files = files.pop_all()
+        if self._ctx.out is not None:
+            self._writer = RunWriter(self._ctx.out, self._ctx.provenance(), **self._limits)
+            try:
+                self._write_summary(self._writer)
+            except BaseException:
+                self._writer.close()
+                raise
         return self
 
     def __call__(self, reports: list[FrameReport | Event]) -> None:
-        if self._ctx.out is None or self._is_broken:
+        if self._writer is None:
             return
-        evidence, results, failure = [], [], None
-        for report in reports:
-            if isinstance(report, Event):
-                evidence.append(event_line(report))
-                if report.name in _NEWS:
-                    self._summary_due = 0.0
-                continue
-            evidence.append(frame_line(report))
-            try:
-                if report.result is not None:
-                    results.append(report.result.to_line())
-            except OutputError as error:  # the other frames are still written
-                failure = failure or error
-        self._is_broken = True  # lines after a failed write would leave a gap that nothing marks
-        self._results.append(results)  # first, so that evidence never tells of a missing result
-        self._evidence.append(evidence)
-        self._is_broken = False
-        if time.monotonic() >= self._summary_due:
-            self._write_summary()
-        if failure is not None:
-            raise failure
+        self._writer.write(reports)
+        is_urgent = any(isinstance(each, Event) and each.name in _URGENT for each in reports)
+        if is_urgent or time.monotonic() >= self._summary_due:
+            self._write_summary(self._writer)
 
     def __exit__(self, *exception: object) -> None:
-        if self._ctx.out is None:
-            return
-        with self._files:
-            if self._is_broken:
-                with suppress(OutputError):
-                    self._write_summary()
-                return
-            summary = self._write_summary()
-            end = {key: getattr(summary, key) for key in ("state", "error", "seconds", "frames")}
-            self._evidence.append([typed_line("end", end)])
+        if self._writer is not None:
+            self._writer.close(self._ctx.stats())
 
-    def _write_summary(self) -> Summary:
+    def _write_summary(self, writer: RunWriter) -> None:
         start = time.thread_time()
-        summary = self._ctx.stats()
-        content = msgspec.json.format(msgspec.json.encode(summary.to_dict())) + b"\n"
-        replace_file(self._ctx.path("summary.json"), content)
+        writer.write_summary(self._ctx.stats())
         pause = max(_SUMMARY_EVERY, (time.thread_time() - start) / _SUMMARY_SHARE)
         self._summary_due = time.monotonic() + pause
-        return summary

@@ -1,0 +1,1 @@
+"""Threads, tasks and what they wait on. Nothing here knows about frames."""

@@ -1,1 +1,0 @@
-"""Running a checked graph: streams, stages, lanes and their supervision."""

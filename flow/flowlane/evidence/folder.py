@@ -1,0 +1,84 @@
+"""Claiming a run's folder, and naming files in it."""
+
+import hashlib
+import os
+import re
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+from flowlane.errors import OutputError
+from flowlane.evidence.format import RUN_FILES
+
+
+class Folder:
+    """The folder that a run writes to, which no other run may use meanwhile."""
+
+    def __init__(self, path: str | os.PathLike[str], *, resume: bool) -> None:
+        self.path = Path(path).absolute()
+        self.shown = os.fspath(path)
+        self.is_resumed = resume
+        self._made: list[Path] = []
+        self._claim: int | None = None
+
+    def prepare(self) -> None:
+        """Make the folder and prove it writable, before any model is loaded for nothing."""
+        try:
+            holds_a_run = any((self.path / name).exists() for name in RUN_FILES)
+            if holds_a_run and not self.is_resumed:
+                raise OutputError(
+                    f"'{self.shown}' already holds a run; resume it, or choose another folder"
+                )
+            if self.is_resumed and not holds_a_run and not self._is_empty():
+                raise OutputError(f"cannot resume '{self.shown}': there is no run in it")
+            self._made = [path for path in (self.path, *self.path.parents) if not path.exists()]
+            self.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+            self._lock()
+        except OSError as error:
+            in_the_way = isinstance(error, FileExistsError)
+            reason = "it is a file" if in_the_way else error.strerror
+            raise OutputError(f"cannot write to the folder '{self.shown}': {reason}") from None
+
+    def _is_empty(self) -> bool:
+        """Tell whether it is empty, as a run leaves it that is killed while its models load."""
+        return self.path.is_dir() and not any(self.path.iterdir())
+
+    def _lock(self) -> None:
+        if sys.platform != "win32":
+            import fcntl
+
+            self._claim = os.open(self.path, os.O_RDONLY)
+            try:
+                fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._made = []
+                raise OutputError(f"another run is still writing to '{self.shown}'") from None
+            except OSError:  # some network disks have no locks
+                pass
+
+    def release(self) -> None:
+        """Let another run have it, and remove it if this one made it and wrote nothing."""
+        if self._claim is not None:
+            os.close(self._claim)
+            self._claim = None
+        with suppress(OSError):
+            for path in self._made:
+                path.rmdir()
+
+    def file(self, name: str, stream: str | None) -> Path:
+        """Return `name` in this folder, with a stream's name worked in so that it cannot leave."""
+        if PurePath(name).name != name or name in ("", ".."):
+            raise OutputError(f"'{name}' must be a plain file name; it goes in the run's folder")
+        if stream is None:
+            return self.path / name
+        return (self.path / name).with_stem(f"{PurePath(name).stem}.{safe_name(stream)}")
+
+
+def safe_name(stream: str) -> str:
+    """Return a stream's name as part of a file's, which no other stream gets."""
+    readable = re.sub(r"[^\w-]+", "_", PurePath(stream).stem)[-40:]
+    if readable != stream or stream != stream.lower():  # some disks ignore case
+        readable += "-" + hashlib.sha256(stream.encode()).hexdigest()[:8]
+    return readable

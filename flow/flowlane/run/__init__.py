@@ -1,0 +1,1 @@
+"""Putting a run together, and opening and closing its parts in order."""

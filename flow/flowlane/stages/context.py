@@ -1,0 +1,201 @@
+"""What the engine offers a node."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import DTypeLike
+
+from flowlane.concurrency.cores import Turn
+from flowlane.config.options import Supplied
+from flowlane.errors import OutputError
+from flowlane.graph.stream import Stream
+from flowlane.memory.pool import Memory
+from flowlane.memory.tensor import Tensor
+from flowlane.reports.summary import Summary
+from flowlane.stages.chunks import LARGEST_CHUNK
+from flowlane.stages.node import Node
+from flowlane.stages.packet import UNTIMED_RATE, Packet, StreamHandle
+
+
+class Context(Supplied):
+    """A node's view of the run, given to any parameter of this type in a call or in `__init__`."""
+
+    __slots__ = ("_node", "_packet", "_stream")
+
+    def __init__(
+        self, node: Node, stream: StreamHandle | None = None, packet: Packet | None = None
+    ) -> None:
+        self._node, self._stream, self._packet = node, stream, packet
+
+    @property
+    def node(self) -> str:
+        return self._node.name
+
+    @property
+    def stream(self) -> str:
+        return self._own_stream().name
+
+    @property
+    def source(self) -> Any:
+        """The stream's location, with any credentials in it, or its iterable."""
+        return self._own_stream().source.target
+
+    @property
+    def settings(self) -> Stream:
+        """The stream as it was given, for what its user said of `live` and the like."""
+        return self._own_stream().source.stream
+
+    @property
+    def live(self) -> bool:
+        return self._own_stream().is_live
+
+    @property
+    def is_request(self) -> bool:
+        """Whether the frame came by `submit`, which makes it a stream of its own."""
+        return self._own_stream().is_request
+
+    @property
+    def stopping(self) -> bool:
+        """Whether a source should return, for one that may go long without yielding."""
+        return self._own_stream().is_stopping
+
+    @property
+    def frame(self) -> int:
+        return self._own_packet().frame
+
+    @property
+    def time(self) -> float | None:
+        """Seconds since the stream's first frame, or None if its items have no times."""
+        return self._own_packet().time
+
+    @property
+    def seconds(self) -> float:
+        """As `time`, but items without times count as 30 a second."""
+        packet = self._own_packet()
+        return packet.frame / UNTIMED_RATE if packet.time is None else packet.time
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The frame's width and height, or None if the stream's items are not pictures."""
+        return self._own_packet().size
+
+    @property
+    def threads(self) -> int:
+        """This lane's share of the thread budget, for libraries that start threads."""
+        return self._node.threads()
+
+    @property
+    def batch_size(self) -> int:
+        """The most frames that one call can get."""
+        step = self._node.step
+        return LARGEST_CHUNK if step.info.vectorized else step.batch.size
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        """One dict for all of this node's lanes. The first lane opens before the others."""
+        return self._node.shared
+
+    @property
+    def out(self) -> Path | None:
+        """The run's folder, if it has one."""
+        folder = self._node.environment.folder
+        return None if folder is None else folder.path
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the folder holds an earlier run, whose unfinished streams this one redoes."""
+        folder = self._node.environment.folder
+        return folder is not None and folder.is_resumed
+
+    def path(self, name: str) -> Path:
+        """Return a file in the run's folder. With several streams, each gets its own name."""
+        folder = self._node.environment.folder
+        if folder is None:
+            raise OutputError(f"there is no folder to write '{name}' in; pass out= to run()")
+        return folder.file(name, self._stream.file_tag if self._stream else None)
+
+    def empty(
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        memory: Memory | None = None,
+        *,
+        cpu_access: bool | None = None,
+    ) -> Tensor:
+        """Return an uninitialised pooled tensor, by default in the consumer's preferred memory.
+
+        `cpu_access` declares whether the CPU is to touch it; by default, unless it is on a GPU.
+        """
+        return self._node.pool(memory).empty(shape, dtype, cpu_access=cpu_access)
+
+    def event(
+        self,
+        name: str,
+        /,
+        level: Literal["debug", "info", "warning", "error"] = "info",
+        **fields: Any,
+    ) -> None:
+        """Log something that happened, and put it in the evidence."""
+        stream = self._stream.name if self._stream else None
+        frame = self._packet.frame if self._packet else None
+        self._node.environment.reporter.event(name, level, fields, self.node, stream, frame)
+
+    def cores(self) -> AbstractContextManager[None]:
+        """Hold this lane's `threads` around heavy work, so that other runs take turns with it."""
+        if self._node.step.info.is_async:
+            raise RuntimeError("ctx.cores() would block the event loop; use it in a plain function")
+        return Turn(self._node.environment, self._node.threads())
+
+    def prefer_lanes(self, lanes: int) -> None:
+        """Run on this many lanes, unless the graph sets `lanes`. Call it while opening."""
+        self._node.lanes.prefer(lanes)
+
+    def prefer_memory(self, memory: Memory | None) -> None:
+        """Have the nodes that feed this one draw `empty` from `memory`. Call it while opening."""
+        self._node.preferred_memory = memory
+
+    def ask(self, **wishes: Any) -> None:
+        """Tell the nodes that feed this one what would suit it. Call it while opening."""
+        self._node.wishes.update(wishes)
+
+    def asked(self, name: str) -> Any:
+        """Return what all consumers asked for, or None if they differ or this is an output."""
+        wishes = [consumer.wishes.get(name) for consumer in self._node.consumers]
+        is_agreed = bool(wishes) and wishes.count(wishes[0]) == len(wishes)
+        return wishes[0] if is_agreed and not self._node.is_output else None
+
+    def report_model(self, *, provider: str, **facts: Any) -> None:
+        """Say which model this node runs and on what, for the evidence. Call it while opening."""
+        self._node.environment.models[self.node] = {"provider": provider, **facts}
+
+    def prefer_live(self) -> bool:
+        """Declare a source a camera, before its first item. Return False if the stream denies it."""
+        return self._own_stream().prefer_live()
+
+    def retry(self, reason: str) -> bool:
+        """Record a source's lost connection, and back off. Return False if it is stopping."""
+        return self._own_stream().retry(reason)
+
+    def expect_frames(self, count: int) -> None:
+        """Say about how many frames a source's stream has, for progress."""
+        self._own_stream().expect_frames(None if self.settings.loop else count)
+
+    def stats(self) -> Summary:
+        """Return the run's summary so far. It is final by the time an observer is left."""
+        return self._node.environment.stats()
+
+    def provenance(self) -> dict[str, Any]:
+        """Return the evidence's header: the start time, graph, models, machine and libraries."""
+        return self._node.environment.provenance()
+
+    def _own_stream(self) -> StreamHandle:
+        if self._stream is None:
+            raise AttributeError("this Context is for no single stream; see list[Context]")
+        return self._stream
+
+    def _own_packet(self) -> Packet:
+        if self._packet is None:
+            raise AttributeError("this Context is for no single frame; see list[Context]")
+        return self._packet

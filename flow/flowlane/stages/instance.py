@@ -1,0 +1,62 @@
+"""Making a node's instance and calling it the way its signature asks."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any
+
+from flowlane.graph.node import ContextSlot
+from flowlane.stages.context import Context
+from flowlane.stages.node import Node
+from flowlane.stages.packet import StreamHandle
+
+
+class Instance:
+    """A function with its options bound, or an object of the node's class."""
+
+    def __init__(self, node: Node, stream: StreamHandle | None) -> None:
+        info = node.step.info
+        options = stream.source.options[node.name] if stream else node.step.options
+        self._owned: Any = None
+        self.call: Callable[..., Any]
+        if not inspect.isclass(info.target):
+            self.call = functools.partial(info.target, **options) if options else info.target
+        else:
+            build = functools.partial(info.target, **options)
+            self.call = self._owned = call_with(build, (), info.init_context, Context(node, stream))
+
+    def enter(self) -> None:
+        if isinstance(self._owned, AbstractContextManager):
+            self._owned.__enter__()
+
+    def leave(self, error: BaseException | None = None) -> None:
+        if isinstance(self._owned, AbstractContextManager):
+            self._owned.__exit__(*_described(error))
+
+    async def aenter(self) -> None:
+        if isinstance(self._owned, AbstractAsyncContextManager):
+            await self._owned.__aenter__()
+        else:
+            self.enter()
+
+    async def aleave(self, error: BaseException | None) -> None:
+        if isinstance(self._owned, AbstractAsyncContextManager):
+            await self._owned.__aexit__(*_described(error))
+        else:
+            self.leave(error)
+
+
+def _described(error: BaseException | None) -> tuple[Any, Any, Any]:
+    return (type(error), error, error.__traceback__) if error else (None, None, None)
+
+
+def call_with(
+    call: Callable[..., Any], inputs: Sequence[Any], slot: ContextSlot | None, ctx: object
+) -> Any:
+    """Call with these inputs, and with the context where the signature has it."""
+    if slot is None:
+        return call(*inputs)
+    if slot.position is None:
+        return call(*inputs, **{slot.name: ctx})
+    return call(*inputs[: slot.position], ctx, *inputs[slot.position :])

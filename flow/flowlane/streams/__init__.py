@@ -1,0 +1,1 @@
+"""Reading, pacing and admitting frames, and handing their results over."""
