@@ -7,11 +7,13 @@ from flowlane_nodes.gpu.cupy_node import cupy_node
 from flowlane_nodes.inference.compiling import Artifact, compile_model
 from flowlane_nodes.inference.diagnosis import Diagnosis, diagnose
 from flowlane_nodes.inference.opened import OpenModel, Profile, open_model
-from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, Provider, Session
 from flowlane_nodes.inference.timing import Timing, time_model
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.onnx_header import TensorSpec
+from flowlane_nodes.providers.base import Compiled, Provider
 from flowlane_nodes.providers.ort_plugins import OrtPlugin
+from flowlane_nodes.runtime.libraries import NotReady
+from flowlane_nodes.runtime.session import Host, Inputs, Session
 
 __all__ = [
     "Artifact",

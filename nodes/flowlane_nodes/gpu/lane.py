@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from flowlane import Memory, ModelError, ProviderError, Tensor
 from flowlane.device import CudaDevice, CudaStream, capture_lock, explain
 from flowlane_nodes.gpu.transfer import Transfers
-from flowlane_nodes.inference.provider import Host, Inputs, NotReady, joined
+from flowlane_nodes.runtime.libraries import NotReady
+from flowlane_nodes.runtime.session import Host, Inputs, joined
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -9,8 +9,8 @@ from flowlane import DeviceError, Frame, Tensor
 from flowlane.device import CudaDevice
 from flowlane_nodes.gpu.planes import Planes, planes_of
 from flowlane_nodes.gpu.transfer import Transfers
-from flowlane_nodes.inference.provider import Host
 from flowlane_nodes.models.recipe import Recipe
+from flowlane_nodes.runtime.session import Host
 
 _SOURCE = Path(__file__).with_name("preprocess.cu")
 _GREY = 200

@@ -7,9 +7,9 @@ import numpy as np
 
 from flowlane import DeviceError, Tensor
 from flowlane_nodes.gpu.lane import CudaLane
-from flowlane_nodes.inference.provider import Host, Inputs
 from flowlane_nodes.layouts.base import CELLS, DetectionLayout, Table
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.runtime.session import Host, Inputs
 
 _SOURCE = Path(__file__).with_name("sieve.cu")
 _USUAL_MOST = 256  # rows are fetched before their count is known; any more take a second trip

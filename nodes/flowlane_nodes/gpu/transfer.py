@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from flowlane import Tensor
 from flowlane.device import CudaDevice, CudaStream
-from flowlane_nodes.inference.provider import Host
+from flowlane_nodes.runtime.session import Host
 
 
 class Transfers:

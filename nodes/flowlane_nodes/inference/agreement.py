@@ -9,10 +9,10 @@ import numpy as np
 from flowlane import ModelError, Tensor
 from flowlane_nodes.inference.choosing import candidate
 from flowlane_nodes.inference.inputs import InputChecker
-from flowlane_nodes.inference.provider import Inputs, Session
 from flowlane_nodes.inference.standalone import outputs_of, session_of
 from flowlane_nodes.models.card import ProviderChoice
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.runtime.session import Inputs, Session
 
 TOLERANCE = 0.02  # half precision stays within it; a wrong or stale result does not
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from flowlane import ModelError, ProviderError
 from flowlane.config import ConfigError, check_options, find_plugin, options_of
 from flowlane_nodes.inference.inputs import InputChecker
-from flowlane_nodes.inference.provider import Host, Provider, Session, rows_of
 from flowlane_nodes.models.card import ProviderChoice, Providers
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.providers.base import Provider
 from flowlane_nodes.providers.ort import NamedProvider
-from flowlane_nodes.providers.ort_sessions import installed_wheels
+from flowlane_nodes.runtime.libraries import installed_wheels
+from flowlane_nodes.runtime.session import Host, Session, rows_of
 
 AUTO = "auto"
 

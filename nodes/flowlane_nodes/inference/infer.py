@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 import flowlane
 from flowlane import Context, Location, ModelError, Tensor
 from flowlane_nodes.gpu.lane import CudaLane
-from flowlane_nodes.gpu.provider import Index
+from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.gpu.sieve import Sieve
 from flowlane_nodes.inference.choosing import batch_for, candidates, open_first, wants_ranking
 from flowlane_nodes.inference.inputs import InputChecker
-from flowlane_nodes.inference.provider import Inputs, rows_of
 from flowlane_nodes.inference.ranking import ranked
 from flowlane_nodes.models.card import Providers
 from flowlane_nodes.models.model import load_model
 from flowlane_nodes.models.recipe import Side
+from flowlane_nodes.runtime.session import Inputs, rows_of
 
 Given = Tensor | NDArray[Any] | Mapping[str, Any]
 

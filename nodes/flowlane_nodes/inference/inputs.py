@@ -7,9 +7,9 @@ import numpy as np
 
 from flowlane import ModelError, Tensor
 from flowlane.config import unknown
-from flowlane_nodes.inference.provider import Inputs
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.onnx_header import TensorSpec
+from flowlane_nodes.runtime.session import Inputs
 
 _GUESSED_SIDE = 64
 

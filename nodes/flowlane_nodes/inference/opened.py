@@ -22,13 +22,13 @@ from flowlane_nodes.inference.choosing import (
     wants_ranking,
 )
 from flowlane_nodes.inference.inputs import InputChecker
-from flowlane_nodes.inference.provider import Inputs, rows_of
 from flowlane_nodes.inference.ranking import ranked
 from flowlane_nodes.inference.standalone import Standalone
 from flowlane_nodes.models.card import Providers
 from flowlane_nodes.models.model import Model, load_model
 from flowlane_nodes.providers.ort import OrtSession
 from flowlane_nodes.providers.ort_sessions import PROFILE_FOLDER
+from flowlane_nodes.runtime.session import Inputs, rows_of
 
 
 class Profile(NamedTuple):

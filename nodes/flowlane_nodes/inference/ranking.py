@@ -11,12 +11,12 @@ from flowlane import DeviceError, ProviderError, describe_machine
 from flowlane.config import ConfigError, plugin_names
 from flowlane.device import CudaDevice
 from flowlane_nodes.inference.agreement import TOLERANCE, Reference
-from flowlane_nodes.inference.cache import cache_path, recall, remember
 from flowlane_nodes.inference.choosing import candidate
 from flowlane_nodes.inference.inputs import InputChecker
-from flowlane_nodes.inference.provider import Host
 from flowlane_nodes.inference.standalone import session_of
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.providers.cache import cache_path, recall, remember
+from flowlane_nodes.runtime.session import Host
 
 _SECONDS, _LEAST_RUNS = 0.3, 3
 _RUNTIMES = ("flowlane", "onnx", "cupy", "tensorrt", "openvino", "torch", "nvidia")

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from flowlane import Event, Memory, Pool, Tensor, thread_budget
 from flowlane_nodes.inference.choosing import Candidate, open_first
 from flowlane_nodes.inference.inputs import InputChecker
-from flowlane_nodes.inference.provider import Session
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.runtime.session import Session
 
 _KEPT = 64  # buffers of each size
 

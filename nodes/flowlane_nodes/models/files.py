@@ -9,6 +9,7 @@ from pathlib import Path
 from flowlane import DeviceError, ModelError, ProviderError
 from flowlane_nodes.models import artifact, torch_source
 from flowlane_nodes.models.onnx_header import Header, read_header
+from flowlane_nodes.models.tensorrt_engine import read_engine_header
 
 _COMPILED = {".engine": "tensorrt", ".plan": "tensorrt", ".trt": "tensorrt", ".blob": "openvino"}
 _HUB = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
@@ -95,8 +96,6 @@ def _header(path: Path, version: object) -> Header:
         return stored
     if kind != "tensorrt":
         raise ModelError(f"'{path}' was not written by flowlane compile")
-    from flowlane_nodes.providers.tensorrt_engines import read_engine_header
-
     try:
         return read_engine_header(content, metadata)
     except (ProviderError, DeviceError) as error:

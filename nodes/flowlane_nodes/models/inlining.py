@@ -3,8 +3,8 @@
 import warnings
 from typing import Any
 
-from flowlane_nodes.inference.provider import library
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.runtime.libraries import library, onnxruntime
 
 
 def whole(model: Model, *, half: bool = False) -> bytes:
@@ -23,8 +23,6 @@ def whole(model: Model, *, half: bool = False) -> bytes:
 
 
 def _halved(proto: Any) -> Any:
-    from flowlane_nodes.providers.ort_sessions import onnxruntime
-
     onnxruntime()
     with warnings.catch_warnings(action="ignore"):
         converter = library("onnxruntime.transformers.float16", "pip install onnxruntime")

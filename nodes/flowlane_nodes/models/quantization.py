@@ -1,17 +1,13 @@
 """What a model's integer outputs stand for: by its card, or else by the file's last operators."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from flowlane import ModelError, Quantization
 from flowlane.config import unknown
-
-if TYPE_CHECKING:
-    from flowlane_nodes.models.model import Model
+from flowlane_nodes.models.model import Model
 
 
-def quantizations(model: "Model") -> dict[str, Quantization]:
+def quantizations(model: Model) -> dict[str, Quantization]:
     specs, found = {spec.name: spec for spec in model.outputs}, {}
     for name, given in model.scales.items():
         if name not in specs:

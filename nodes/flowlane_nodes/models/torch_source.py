@@ -12,6 +12,7 @@ import numpy as np
 from flowlane import ModelError
 from flowlane.config import ConfigError, find_plugin
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
+from flowlane_nodes.runtime.libraries import library
 
 _TRIED_BATCH = 2
 _MOST_UNCLAIMED = 2  # a cascade's; a model that is checked and never run must not stay for ever
@@ -24,8 +25,6 @@ _unclaimed: dict[tuple[Path, str | None, object], Loaded] = {}
 
 
 def import_torch() -> Any:
-    from flowlane_nodes.inference.provider import library
-
     return library("torch", "pip install torch")
 
 

@@ -7,18 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flowlane import Memory, ProviderError, Tensor
-from flowlane_nodes.inference.provider import (
-    Compiled,
-    Host,
-    Inputs,
-    NotReady,
-    Provider,
-    joined,
-    library,
-)
 from flowlane_nodes.models import artifact
 from flowlane_nodes.models.inlining import whole
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.providers.base import Compiled, Provider
+from flowlane_nodes.runtime.libraries import NotReady, library
+from flowlane_nodes.runtime.session import Host, Inputs, joined
 
 _TELEMETRY = "openvino_telemetry"
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from flowlane import Memory, Tensor
-from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, Provider, joined
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.onnx_header import element_type
 from flowlane_nodes.providers import ort_sessions
-from flowlane_nodes.providers.ort_sessions import CPU, create_session, onnxruntime
+from flowlane_nodes.providers.base import Compiled, Provider
+from flowlane_nodes.providers.ort_sessions import CPU, create_session
+from flowlane_nodes.runtime.libraries import NotReady, onnxruntime
+from flowlane_nodes.runtime.session import Host, Inputs, joined
 
 
 class CpuProvider(Provider):

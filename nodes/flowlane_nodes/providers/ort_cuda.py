@@ -9,17 +9,15 @@ from typing import Any
 from flowlane import Tensor
 from flowlane.device import CudaDevice, CudaStream
 from flowlane_nodes.gpu.lane import Arrays, CudaLane, Runner
-from flowlane_nodes.gpu.provider import GpuProvider, Index
-from flowlane_nodes.inference.cache import cache_path
-from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, library
+from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.providers import ort_sessions
-from flowlane_nodes.providers.ort_sessions import (
-    INSTALL_CUDA,
-    INSTALL_TENSORRT_10,
-    create_session,
-    onnxruntime,
-)
+from flowlane_nodes.providers.base import Compiled
+from flowlane_nodes.providers.cache import cache_path
+from flowlane_nodes.providers.gpu import GpuProvider
+from flowlane_nodes.providers.ort_sessions import INSTALL_CUDA, INSTALL_TENSORRT_10, create_session
+from flowlane_nodes.runtime.libraries import NotReady, library, onnxruntime
+from flowlane_nodes.runtime.session import Host, Inputs
 
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _NO_GRAPH = -1

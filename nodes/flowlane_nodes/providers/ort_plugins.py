@@ -3,15 +3,12 @@
 import functools
 from typing import Any
 
-from flowlane_nodes.inference.provider import Compiled, Host, Inputs, NotReady, Provider, library
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.providers.base import Compiled, Provider
 from flowlane_nodes.providers.ort import OrtSession
-from flowlane_nodes.providers.ort_sessions import (
-    as_settings,
-    context_model,
-    create_session,
-    onnxruntime,
-)
+from flowlane_nodes.providers.ort_sessions import as_settings, context_model, create_session
+from flowlane_nodes.runtime.libraries import NotReady, library, onnxruntime
+from flowlane_nodes.runtime.session import Host, Inputs
 
 
 class OrtPlugin(Provider):

@@ -1,44 +1,27 @@
 """Importing ONNX Runtime, and making sessions that stay inside the thread budget."""
 
-import functools
 import mmap
 import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from flowlane import ModelError, ProviderError
-from flowlane_nodes.inference.provider import Host, NotReady, library
+from flowlane_nodes.models.inlining import whole
 from flowlane_nodes.models.model import Model
+from flowlane_nodes.runtime.libraries import NotReady, onnxruntime
+from flowlane_nodes.runtime.session import Host
 
 CPU = "CPUExecutionProvider"
 PROFILE_FOLDER = "profile folder"  # in a host's `shared`
 
-_WHEELS = ("onnxruntime", "onnxruntime-gpu")
 _FATAL_ONLY = 4  # its errors reach us as exceptions, and would otherwise be printed as well
 _BAD_MODEL = ("InvalidProtobuf", "InvalidGraph", "NoSuchFile")
 
 Target = list[tuple[str, dict[str, str]]] | Callable[[Any], str]
 """Providers with their settings, or what adds a plugin to a session's options and names it."""
-
-
-def installed_wheels() -> list[str]:
-    return [name for name in _WHEELS if any(True for _ in metadata.distributions(name=name))]
-
-
-@functools.cache
-def onnxruntime() -> Any:
-    if len(installed_wheels()) > 1:
-        raise NotReady(
-            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other",
-            "installed",
-            "pip uninstall -y onnxruntime onnxruntime-gpu, then install the one that you want",
-        )
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read on import
-    return library("onnxruntime", "pip install onnxruntime")
 
 
 def session_options(model: Model, threads: int) -> Any:
@@ -121,8 +104,6 @@ def context_model(model: Model, target: Target) -> bytes:
 
 
 def _source(model: Model) -> str | bytes:
-    from flowlane_nodes.models.inlining import whole
-
     has_data_beside = model.weights is not None or model.header.has_external_data
     return whole(model) if has_data_beside else str(model.path)
 

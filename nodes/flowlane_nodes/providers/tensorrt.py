@@ -9,14 +9,16 @@ from flowlane import ProviderError, Tensor
 from flowlane.config import unknown
 from flowlane.device import CudaStream
 from flowlane_nodes.gpu.lane import Arrays, CudaLane, Runner, bucket_sizes
-from flowlane_nodes.gpu.provider import GpuProvider, Index
+from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.gpu.transfer import Transfers
-from flowlane_nodes.inference.cache import cache_path, recall, remember
-from flowlane_nodes.inference.provider import Compiled, Host, Inputs
 from flowlane_nodes.models import artifact
 from flowlane_nodes.models.model import Model
-from flowlane_nodes.providers import tensorrt_engines as engines
-from flowlane_nodes.providers.tensorrt_engines import Engine, Profile, must, tensorrt
+from flowlane_nodes.models.tensorrt_engine import Engine, must, tensorrt
+from flowlane_nodes.providers.base import Compiled
+from flowlane_nodes.providers.cache import cache_path, recall, remember
+from flowlane_nodes.providers.gpu import GpuProvider
+from flowlane_nodes.providers.tensorrt_builder import Profile, build, built_for
+from flowlane_nodes.runtime.session import Host, Inputs
 
 _EAGER = 0  # no bucket has this key
 
@@ -53,13 +55,13 @@ class TensorRtProvider(GpuProvider):
 
         if model.header.format == "tensorrt":
             metadata, plan = artifact.unpacked(model.path)
-            if problem := artifact.mismatch(metadata, engines.built_for(device)):
+            if problem := artifact.mismatch(metadata, built_for(device)):
                 raise ProviderError(f"{problem}; compile it again on this machine")
             return lane(plan)
         profiles = self._profiles(model, example, batch)
         key = {
             **model.hashes(),
-            **engines.built_for(device),
+            **built_for(device),
             "fp16": self._fp16,
             "shapes": profiles,
         }
@@ -70,7 +72,7 @@ class TensorRtProvider(GpuProvider):
             except ProviderError as error:
                 host.event("engine_stale", "warning", reason=str(error))
         host.event("engine_building", "warning", reason="this may take minutes, and is done once")
-        plan = engines.build(model, profiles, self._fp16)
+        plan = build(model, profiles, self._fp16)
         if problem := remember(path, plan):
             host.shared["engine"] = plan  # for the other lanes
             host.event("cache_failed", "warning", reason=problem)
@@ -78,8 +80,8 @@ class TensorRtProvider(GpuProvider):
 
     def compile(self, model: Model, example: Inputs, batch: int, host: Host) -> Compiled:
         device = self.gpu()
-        plan = engines.build(model, self._profiles(model, example, batch), self._fp16)
-        return Compiled("tensorrt", plan, engines.built_for(device))
+        plan = build(model, self._profiles(model, example, batch), self._fp16)
+        return Compiled("tensorrt", plan, built_for(device))
 
     def _profiles(self, model: Model, example: Inputs, batch: int) -> list[Profile]:
         """One for each bucket, since each context needs its own, and a wide one for the rest."""

@@ -8,11 +8,13 @@ from typing import Any, Literal
 from flowlane import Memory, Tensor
 from flowlane.device import CudaDevice, CudaStream
 from flowlane_nodes.gpu.lane import Arrays, Runner
-from flowlane_nodes.gpu.provider import GpuProvider, Index
-from flowlane_nodes.inference.provider import Host, Inputs, NotReady, Session, joined, library
+from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.models import torch_source
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.torch_source import import_torch
+from flowlane_nodes.providers.gpu import GpuProvider
+from flowlane_nodes.runtime.libraries import NotReady, library
+from flowlane_nodes.runtime.session import Host, Inputs, Session, joined
 
 _WARM_UPS = 3
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 import flowlane
 from flowlane import BadInput, Context, Duration, Frame, GraphError, StreamError, TooLarge
-from flowlane_nodes.gpu.provider import Index
+from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.video.container import LARGEST_SIDE
 from flowlane_nodes.video.images import decode_image
 from flowlane_nodes.video.locations import expand

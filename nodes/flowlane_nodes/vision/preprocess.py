@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 import flowlane
 from flowlane import Context, Frame, Location, Tensor
+from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.gpu.preprocess import DevicePreprocessor
-from flowlane_nodes.gpu.provider import Index
 from flowlane_nodes.models import recipe as settings
 from flowlane_nodes.models.card import Input
 from flowlane_nodes.models.model import load_model

@@ -1,4 +1,4 @@
-"""Building, loading and describing TensorRT engines. TensorRT fails by returning None or False."""
+"""Loading and describing TensorRT engines. TensorRT fails by returning None or False."""
 
 import functools
 import threading
@@ -10,15 +10,12 @@ import numpy as np
 
 from flowlane import ProviderError
 from flowlane.device import CudaDevice, capture_lock, explain
-from flowlane_nodes.inference.provider import NotReady, library
-from flowlane_nodes.models.inlining import whole
-from flowlane_nodes.models.model import Model
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
+from flowlane_nodes.runtime.libraries import NotReady, library
 
 INSTALL = "pip install tensorrt-cu13 cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-runtime onnx"
 
 Shape = Sequence[int]
-Profile = Mapping[str, tuple[Shape, Shape, Shape]]  # least, usual and largest, by input
 
 _DTYPES = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "UINT8": "u1", "INT32": "i4", "INT64": "i8"}
 _complaints = threading.local()
@@ -36,7 +33,7 @@ def major(module: Any) -> int:
 
 
 @functools.cache
-def _logger(module: Any) -> Any:
+def logger(module: Any) -> Any:
     """One for the process, as TensorRT keeps the first that it is given."""
 
     class Logger(module.ILogger):  # type: ignore[misc]
@@ -47,9 +44,9 @@ def _logger(module: Any) -> Any:
             if int(severity) <= int(module.ILogger.Severity.ERROR):
                 _complaints.last = message
 
-    logger = Logger()
-    module.init_libnvinfer_plugins(logger, "")
-    return logger
+    instance = Logger()
+    module.init_libnvinfer_plugins(instance, "")
+    return instance
 
 
 def must(result: Any, action: str) -> Any:
@@ -59,38 +56,12 @@ def must(result: Any, action: str) -> Any:
     return result
 
 
-def built_for(device: CudaDevice) -> dict[str, str]:
-    return {"TensorRT": tensorrt().__version__, "the GPU": f"{device.name} ({device.capability})"}
-
-
-def build(model: Model, profiles: Sequence[Profile], fp16: bool) -> bytes:
-    module = tensorrt()
-    has_flag = major(module) < 11  # from 11 on, the types are those in the ONNX file
-    content = whole(model, half=fp16 and not has_flag)
-    with capture_lock.shared(long=True):  # it times kernels, which would break a capture
-        builder = must(module.Builder(_logger(module)), "start its builder")
-        network = must(builder.create_network(0), "make a network")
-        parser = module.OnnxParser(network, _logger(module))
-        if not parser.parse(content):
-            errors = (parser.get_error(index).desc() for index in range(parser.num_errors))
-            raise ProviderError(f"TensorRT could not read the model: {'; '.join(errors)}")
-        config = builder.create_builder_config()
-        if fp16 and has_flag:
-            config.set_flag(module.BuilderFlag.FP16)
-        for shapes in profiles:
-            profile = builder.create_optimization_profile()
-            for name, (least, usual, largest) in shapes.items():
-                profile.set_shape(name, tuple(least), tuple(usual), tuple(largest))
-            must(config.add_optimization_profile(profile) >= 0, f"use the shapes {shapes}")
-        return bytes(must(builder.build_serialized_network(network, config), "build an engine"))
-
-
 class Engine:
     """Make it and close it under the exclusive capture lock."""
 
     def __init__(self, plan: bytes) -> None:
         self._module = module = tensorrt()
-        self._runtime = must(module.Runtime(_logger(module)), "start its runtime")
+        self._runtime = must(module.Runtime(logger(module)), "start its runtime")
         action = "load the engine, which may have been built for another GPU or version of it"
         self.native = native = must(self._runtime.deserialize_cuda_engine(plan), action)
         names = [native.get_tensor_name(index) for index in range(native.num_io_tensors)]

@@ -1,16 +1,13 @@
 """What the providers that run on a GPU lane have in common."""
 
-from typing import Annotated
-
-from msgspec import Meta
-
 from flowlane import DeviceError
 from flowlane.device import CudaDevice
 from flowlane_nodes.gpu.lane import CudaLane, MakeRunner, Workload, open_lane
-from flowlane_nodes.inference.provider import Host, Inputs, NotReady, Provider, library
+from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.models.model import Model
-
-Index = Annotated[int, Meta(ge=0)]
+from flowlane_nodes.providers.base import Provider
+from flowlane_nodes.runtime.libraries import NotReady, library
+from flowlane_nodes.runtime.session import Host, Inputs
 
 
 class GpuProvider(Provider):

@@ -1,0 +1,7 @@
+"""The types of the options that choose a GPU."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+Index = Annotated[int, Meta(ge=0)]

@@ -1,0 +1,41 @@
+"""What `infer` and `open_model` ask of a provider."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from flowlane import ProviderError
+from flowlane_nodes.models.model import Model
+from flowlane_nodes.runtime.session import Host, Inputs, Session
+
+
+class Provider:
+    """A way to run models. Subclass it; the parameters of `__init__` are its options."""
+
+    formats: Sequence[str] = ("onnx",)
+    remedy = "use another provider for this model"  # for when it is ready, and a model fails on it
+
+    def probe(self) -> None:
+        """Raise NotReady if it could not run any model here."""
+
+    def is_on_cpu(self) -> bool:
+        """If so, it takes turns at the cores with the process's other runs."""
+        return True
+
+    def lanes(self, threads: int) -> int:
+        """How many lanes make the best use of this thread budget."""
+        return threads  # on a CPU, N single-threaded lanes beat one N-threaded session
+
+    def open(self, model: Model, example: Inputs, batch: int, host: Host) -> Session:
+        """A session for up to `batch` frames shaped like `example`. Raise if it cannot be had."""
+        raise NotImplementedError
+
+    def compile(self, model: Model, example: Inputs, batch: int, host: Host) -> "Compiled":
+        raise ProviderError("this provider has nothing to compile")
+
+
+class Compiled(NamedTuple):
+    """A model as a provider loads it fastest, and what must be the same wherever it is loaded."""
+
+    format: Literal["onnx", "tensorrt", "openvino"]
+    content: bytes
+    built_for: Mapping[str, str] = {}
