@@ -132,7 +132,8 @@ def test_filtering_on_the_device_changes_no_detection(layout, least, one_gpu, tm
     assert whole["n0"][next(iter(whole["n0"]))].shape == table.shape
     assert filtered == whole["n1"]
     assert len(filtered) > (200 if least == 0.5 else 0)
-    assert one_gpu.device is None or one_gpu.device.kernels["sieve"] == 1 + 2  # lanes' proofs
+    if one_gpu.device is not None:
+        assert one_gpu.device.kernels["candidate_filter"] == 1 + 2  # lanes' proofs
 
 
 def test_filtering_on_the_device_does_not_hide_a_broken_model(one_gpu, tmp_path):

@@ -42,7 +42,7 @@ def test_the_gpu_path_finds_the_cpu_paths_boxes(onnx_gpu, data):
         (0, 0)
     }
     if onnx_gpu.device:
-        assert min(onnx_gpu.device.kernels[name] for name in ("sieve", "preprocess")) > 8
+        assert min(onnx_gpu.device.kernels[k] for k in ("candidate_filter", "preprocess")) > 8
 
 
 def test_only_planes_go_up_and_only_candidates_come_back(device, tmp_path):

@@ -4,6 +4,7 @@ import functools
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from flowlane.device import CudaDevice, CudaStream, capture_lock, explain
 from flowlane_nodes.gpu.transfer import Transfers
 from flowlane_nodes.runtime.libraries import NotReady
 from flowlane_nodes.runtime.session import Host, Inputs, joined
+from flowlane_nodes.runtime.sharing import shared
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -54,6 +56,13 @@ class _Bucket(NamedTuple):
     launch: Callable[[], None]
 
 
+@dataclass
+class _GraphCapture:
+    """Whether a lane has failed to capture, so that the others do not try again."""
+
+    has_failed: bool = False
+
+
 def bucket_sizes(batch: int, fixed_batch: int | None) -> list[int]:
     """Few, because not every runtime can release a graph: powers of two, and the full batch."""
     if fixed_batch is not None:
@@ -65,7 +74,8 @@ def open_lane(
     device: CudaDevice, runner: MakeRunner, work: Workload, host: Host, *, graphs: bool
 ) -> "CudaLane":
     """With graphs if they can be captured and prove right; else without, and with an event."""
-    if not host.shared.get("cuda graphs", graphs):
+    capture = shared(host, _GraphCapture)
+    if not graphs or capture.has_failed:
         return CudaLane(device, runner, work, host, graphs=False)
     reason = "its shapes or steps depend on the data"
     if work.is_static:
@@ -77,7 +87,7 @@ def open_lane(
             except Exception as error:
                 reason = str(error)
     eager = CudaLane(device, runner, work, host, graphs=False)
-    host.shared["cuda graphs"] = False
+    capture.has_failed = True
     host.event("eager", "warning", reason=f"it cannot be captured: {reason}")
     return eager
 

@@ -2,24 +2,39 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 import flowlane
 from flowlane import Context, Location, ModelError, Tensor
+from flowlane_nodes.gpu.candidate_filter import CandidateFilter, ScoreThreshold
 from flowlane_nodes.gpu.lane import CudaLane
 from flowlane_nodes.gpu.options import Index
-from flowlane_nodes.gpu.sieve import Sieve
-from flowlane_nodes.inference.choosing import batch_for, candidates, open_first, wants_ranking
+from flowlane_nodes.inference.choosing import (
+    Candidate,
+    batch_for,
+    candidates,
+    open_first,
+    wants_ranking,
+)
 from flowlane_nodes.inference.inputs import InputChecker
 from flowlane_nodes.inference.ranking import ranked
 from flowlane_nodes.models.card import Providers
 from flowlane_nodes.models.model import load_model
 from flowlane_nodes.models.recipe import Side
 from flowlane_nodes.runtime.session import Inputs, rows_of
+from flowlane_nodes.runtime.sharing import asked, shared
 
 Given = Tensor | NDArray[Any] | Mapping[str, Any]
+
+
+@dataclass
+class _ProviderInUse:
+    """The provider that the first lane chose, which the other lanes then use."""
+
+    chosen: Candidate | None = None
 
 
 def _check(
@@ -51,15 +66,16 @@ class Infer:
         self._wanted, self._device = providers, device
         self._checker = InputChecker(self._model, shapes or {})
         self._batch = batch_for(self._model, self._checker, ctx.batch_size)
-        self._sieve: Sieve | None = None
+        self._filter: CandidateFilter | None = None
 
     def __enter__(self) -> Self:
         ctx, model, budget = self._ctx, self._model, self._ctx.threads
-        is_first = "provider" not in ctx.shared  # and chooses for all lanes
+        in_use = shared(ctx, _ProviderInUse)
+        is_first = in_use.chosen is None
         if is_first and wants_ranking(model, self._wanted):
             self._wanted = [*ranked(model, self._checker, self._batch, self._device, ctx)]
         choices = (
-            candidates(model, self._wanted, self._device) if is_first else [ctx.shared["provider"]]
+            [in_use.chosen] if in_use.chosen else candidates(model, self._wanted, self._device)
         )
         chosen, self._session = open_first(
             choices,
@@ -76,7 +92,7 @@ class Infer:
             self._session.close()
             raise
         if is_first:
-            ctx.shared["provider"] = chosen
+            in_use.chosen = chosen
             facts = {**model.provenance(), **self._session.facts}
             ctx.report_model(provider=chosen.name, batch=model.batch, **facts)
         return self
@@ -87,9 +103,10 @@ class Infer:
         ctx.prefer_memory(session.memory)
         if isinstance(session, CudaLane) and session.has_fixed_buffers:
             ctx.ask(gpu=session.device.index)
-            if (wish := ctx.asked("candidates")) and wish[0] == self._model.name:
-                self._sieve = Sieve.fitting(
-                    self._model, session, self._checker.example, wish[1], ctx
+            threshold = asked(ctx, ScoreThreshold)
+            if threshold and threshold.model == self._model.name:
+                self._filter = CandidateFilter.for_model(
+                    self._model, session, self._checker.example, threshold.score, ctx
                 )
 
     def __exit__(self, *exception: object) -> None:
@@ -114,7 +131,7 @@ class Infer:
         return [results[index] for index in range(len(tensors))]
 
     def _run(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]]:
-        split = self._sieve.run(frames) if self._sieve else None
+        split = self._filter.run(frames) if self._filter else None
         if split is None:
             split = [outputs := dict(self._session.run(frames))]
             if self._batch > 1 and rows_of(frames[0]) == 1:

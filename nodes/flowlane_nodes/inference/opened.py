@@ -27,8 +27,9 @@ from flowlane_nodes.inference.standalone import Standalone
 from flowlane_nodes.models.card import Providers
 from flowlane_nodes.models.model import Model, load_model
 from flowlane_nodes.providers.ort import OrtSession
-from flowlane_nodes.providers.ort_sessions import PROFILE_FOLDER
+from flowlane_nodes.providers.ort_sessions import Profiling
 from flowlane_nodes.runtime.session import Inputs, rows_of
+from flowlane_nodes.runtime.sharing import shared
 
 
 class Profile(NamedTuple):
@@ -87,7 +88,8 @@ class OpenModel:
         self._runs, self._seconds = 0, 0.0
         with ExitStack() as resources:
             if profile:
-                host.shared[PROFILE_FOLDER] = resources.enter_context(tempfile.TemporaryDirectory())
+                folder = resources.enter_context(tempfile.TemporaryDirectory())
+                shared(host, Profiling).folder = folder
             # A GPU's graphs belong to the thread that captured them.
             self._thread = resources.enter_context(ThreadPoolExecutor(1, "flowlane model"))
             resources.callback(lambda: self._thread.submit(host.close).result())

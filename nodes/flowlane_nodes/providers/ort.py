@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,14 @@ from flowlane_nodes.providers.base import Compiled, Provider
 from flowlane_nodes.providers.ort_sessions import CPU, create_session
 from flowlane_nodes.runtime.libraries import NotReady, onnxruntime
 from flowlane_nodes.runtime.session import Host, Inputs, joined
+from flowlane_nodes.runtime.sharing import shared
+
+
+@dataclass
+class _SharedSession:
+    """The single-threaded ONNX Runtime session that all lanes run, once there is one."""
+
+    session: Any = None
 
 
 class CpuProvider(Provider):
@@ -23,11 +32,11 @@ class CpuProvider(Provider):
         onnxruntime()
 
     def open(self, model: Model, example: Inputs, batch: int, host: Host) -> "OrtSession":
-        session = host.shared.get("cpu session")
+        session = shared(host, _SharedSession).session
         if session is None:
             session = create_session(model, [(CPU, {})], host.threads, host)
             if host.threads == 1:  # it then runs on whichever thread calls, so lanes can share it
-                host.shared["cpu session"] = session
+                shared(host, _SharedSession).session = session
         return OrtSession(session, model, host)
 
     def compile(self, model: Model, example: Inputs, batch: int, host: Host) -> Compiled:
@@ -101,5 +110,5 @@ class OrtSession:
         return {name: micros / 1000 for name, micros in self._operator_times.most_common()}
 
     def close(self) -> None:
-        self._host.shared.pop("cpu session", None)
+        shared(self._host, _SharedSession).session = None
         del self._binding, self._session

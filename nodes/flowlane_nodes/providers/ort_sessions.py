@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,26 @@ from flowlane_nodes.models.inlining import whole
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.runtime.libraries import NotReady, onnxruntime
 from flowlane_nodes.runtime.session import Host
+from flowlane_nodes.runtime.sharing import Once, shared
 
 CPU = "CPUExecutionProvider"
-PROFILE_FOLDER = "profile folder"  # in a host's `shared`
 
 _FATAL_ONLY = 4  # its errors reach us as exceptions, and would otherwise be printed as well
 _BAD_MODEL = ("InvalidProtobuf", "InvalidGraph", "NoSuchFile")
 
 Target = list[tuple[str, dict[str, str]]] | Callable[[Any], str]
 """Providers with their settings, or what adds a plugin to a session's options and names it."""
+
+
+@dataclass
+class Profiling:
+    """The folder that a host's sessions write their profiles to, or None for no profiling."""
+
+    folder: str | None = None
+
+
+class _PlacementWarning(Once):
+    """The event that some of a model's operators run on the CPU."""
 
 
 def session_options(model: Model, threads: int) -> Any:
@@ -39,7 +51,7 @@ def session_options(model: Model, threads: int) -> Any:
 def create_session(model: Model, target: Target, threads: int, host: Host) -> Any:
     """A session that is really on its provider. ONNX Runtime would fall back without a word."""
     options = session_options(model, threads)
-    if folder := host.shared.get(PROFILE_FOLDER):
+    if folder := shared(host, Profiling).folder:
         options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "run")
     if model.weights is not None:  # it refuses external data outside the model's own folder
         with model.weights.open("rb") as file:
@@ -65,7 +77,7 @@ def create_session(model: Model, target: Target, threads: int, host: Host) -> An
     if placed and not placed[wanted]:
         del session
         raise ProviderError(f"ONNX Runtime gave none of the model's operators to {wanted}")
-    if placed[CPU] and host.shared.setdefault("placement", placed) is placed:
+    if placed[CPU] and shared(host, _PlacementWarning).is_first():
         host.event("operators_on_cpu", on_cpu=placed[CPU], on_provider=placed[wanted])
     return session
 

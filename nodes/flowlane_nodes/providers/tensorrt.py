@@ -1,6 +1,7 @@
 """The `tensorrt` provider: TensorRT 10 or 11 itself, on a GPU lane."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,16 @@ from flowlane_nodes.providers.cache import cache_path, recall, remember
 from flowlane_nodes.providers.gpu import GpuProvider
 from flowlane_nodes.providers.tensorrt_builder import Profile, build, built_for
 from flowlane_nodes.runtime.session import Host, Inputs
+from flowlane_nodes.runtime.sharing import shared
 
 _EAGER = 0  # no bucket has this key
+
+
+@dataclass
+class _UncachedEngine:
+    """An engine that could not be written to the cache, kept for the other lanes."""
+
+    plan: bytes | None = None
 
 
 class TensorRtProvider(GpuProvider):
@@ -65,8 +74,8 @@ class TensorRtProvider(GpuProvider):
             "fp16": self._fp16,
             "shapes": profiles,
         }
-        path = cache_path("tensorrt", key)
-        if (kept := host.shared.get("engine") or recall(path)) is not None:
+        path, uncached = cache_path("tensorrt", key), shared(host, _UncachedEngine)
+        if (kept := uncached.plan or recall(path)) is not None:
             try:
                 return lane(kept)
             except ProviderError as error:
@@ -74,7 +83,7 @@ class TensorRtProvider(GpuProvider):
         host.event("engine_building", "warning", reason="this may take minutes, and is done once")
         plan = build(model, profiles, self._fp16)
         if problem := remember(path, plan):
-            host.shared["engine"] = plan  # for the other lanes
+            uncached.plan = plan
             host.event("cache_failed", "warning", reason=problem)
         return lane(plan)
 

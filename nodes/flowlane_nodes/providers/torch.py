@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from flowlane import Memory, Tensor
@@ -15,8 +16,16 @@ from flowlane_nodes.models.torch_source import import_torch
 from flowlane_nodes.providers.gpu import GpuProvider
 from flowlane_nodes.runtime.libraries import NotReady, library
 from flowlane_nodes.runtime.session import Host, Inputs, Session, joined
+from flowlane_nodes.runtime.sharing import shared
 
 _WARM_UPS = 3
+
+
+@dataclass
+class _SharedModel:
+    """The first lane's model, which the others use so that all have the same weights."""
+
+    model: Model | None = None
 
 
 class TorchProvider(GpuProvider):
@@ -52,7 +61,8 @@ class TorchProvider(GpuProvider):
         return 2 if self._is_on_gpu() else 1  # its CPU threads are set for the whole process
 
     def open(self, model: Model, example: Inputs, batch: int, host: Host) -> Session:
-        model = host.shared.setdefault("torch model", model)  # so all lanes have the same weights
+        first = shared(host, _SharedModel)
+        model = first.model = first.model or model
         if not self._is_on_gpu():
             return _CpuSession(_module(model, "cpu"), model)
         device = self.gpu()

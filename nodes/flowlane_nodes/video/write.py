@@ -12,9 +12,14 @@ from numpy.typing import NDArray
 import flowlane
 from flowlane import Context, Frame, GraphError, OutputError
 from flowlane.config import with_credentials
+from flowlane_nodes.runtime.sharing import shared
 from flowlane_nodes.video.locations import scheme_of
 from flowlane_nodes.video.mp4 import Mp4File
 from flowlane_nodes.video.publisher import Publisher
+
+
+class _StreamsByUrl(dict[str, str]):
+    """The name of the stream that is being published at each URL."""
 
 
 def _check(name: str = "a.mp4", url: str | None = None, audio: bool = False, **_: Any) -> None:
@@ -49,7 +54,7 @@ class WriteVideo:
         user: str | None = None,
         password: str | None = None,
     ) -> None:
-        self._shared, self._url = ctx.shared, ""
+        self._published, self._url = shared(ctx, _StreamsByUrl), ""
         self._target: Mp4File | Publisher | None
         if ctx.is_request:  # one picture is no video
             self._target = None
@@ -59,7 +64,7 @@ class WriteVideo:
             self._url = url = with_credentials(
                 url.replace("{stream}", _segment(ctx.stream)), user, password
             )
-            taken = ctx.shared.setdefault(url, ctx.stream)
+            taken = self._published.setdefault(url, ctx.stream)
             if taken != ctx.stream:
                 raise OutputError(
                     f"'{taken}' is published there already; put {{stream}} in the URL"
@@ -74,6 +79,6 @@ class WriteVideo:
             self._target.write(Frame.of(frame), ctx.seconds)
 
     def __exit__(self, *exception: object) -> None:
-        self._shared.pop(self._url, None)
+        self._published.pop(self._url, None)
         if self._target is not None:
             self._target.close()

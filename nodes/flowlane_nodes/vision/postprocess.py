@@ -19,12 +19,14 @@ from flowlane import (
     Transform,
 )
 from flowlane.config import unknown
+from flowlane_nodes.gpu.candidate_filter import ScoreThreshold
 from flowlane_nodes.layouts.base import CELLS, Array, DetectionLayout, Layout, Outputs
 from flowlane_nodes.layouts.classification import Classification, Embedding
 from flowlane_nodes.layouts.semantic import Semantic
 from flowlane_nodes.models.card import Share
 from flowlane_nodes.models.model import Model, load_model
 from flowlane_nodes.models.quantization import quantizations
+from flowlane_nodes.runtime.sharing import ask
 from flowlane_nodes.vision.boxes import suppress
 
 _BACKGROUND = ("background", "__background__")
@@ -91,7 +93,7 @@ class Postprocess:
         self._top = top
         if isinstance(self._layout, DetectionLayout):
             least = self._layout.score if self._score is None else self._score
-            ctx.ask(candidates=(model, least))
+            ask(ctx, ScoreThreshold(model, least))
 
     def __call__(self, raw: dict[str, Tensor]) -> Detections | Classes | NDArray[np.float32]:
         outputs, layout = self._checked(raw), self._layout

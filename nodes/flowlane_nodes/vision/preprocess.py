@@ -1,5 +1,6 @@
 """The `preprocess` node."""
 
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,8 +14,16 @@ from flowlane_nodes.models import recipe as settings
 from flowlane_nodes.models.card import Input
 from flowlane_nodes.models.model import load_model
 from flowlane_nodes.models.recipe import Recipe, make_recipe
+from flowlane_nodes.runtime.sharing import shared
 
 _THREADS_PER_LANE = 4  # scaling costs about a quarter of a small detector, or less
+
+
+@dataclass
+class _GpuFallback:
+    """Whether a lane has fallen back to the CPU, so that the others do not try the GPU again."""
+
+    has_happened: bool = False
 
 
 def _recipe(model: str | None = None, device: object = None, **options: Any) -> Recipe:
@@ -58,13 +67,14 @@ class Preprocess:
     def __enter__(self) -> Self:
         ctx = self._ctx
         index = ctx.asked("gpu") if self._device == "auto" else self._device
-        if isinstance(index, int) and "fell back" not in ctx.shared:
+        fallback = shared(ctx, _GpuFallback)
+        if isinstance(index, int) and not fallback.has_happened:
             try:
                 self._on_gpu = DevicePreprocessor(index, self._recipe, ctx)
             except Exception as error:  # NVRTC's and CuPy's errors share no narrower base
                 if self._device != "auto":
                     raise
-                ctx.shared["fell back"] = True
+                fallback.has_happened = True
                 ctx.event("device_fallback", "warning", work="preprocessing", reason=str(error))
         if self._on_gpu is None:
             from flowlane_nodes.video.frame import Scaler  # only here, as a GPU needs no PyAV

@@ -1,6 +1,6 @@
 // Keeps the cells of a detector's output whose best score reaches `least`. One thread per cell.
 // `kept` is an int, the count, followed by rows of floats: the cell's number, then its values.
-extern "C" __global__ void sieve(
+extern "C" __global__ void candidate_filter(
     const float* table, int cells, int columns, int cell_step, int column_step,
     int first_score, int end_score, float least, int* kept)
 {

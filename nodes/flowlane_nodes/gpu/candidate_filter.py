@@ -1,6 +1,7 @@
 """Filtering a detector's output by score on the GPU, so that only candidates cross the bus."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,32 @@ from flowlane_nodes.gpu.lane import CudaLane
 from flowlane_nodes.layouts.base import CELLS, DetectionLayout, Table
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.runtime.session import Host, Inputs
+from flowlane_nodes.runtime.sharing import Once, shared
 
-_SOURCE = Path(__file__).with_name("sieve.cu")
+_SOURCE = Path(__file__).with_name("candidate_filter.cu")
 _USUAL_MOST = 256  # rows are fetched before their count is known; any more take a second trip
 
 
-class Sieve:
+@dataclass(frozen=True)
+class ScoreThreshold:
+    """What `postprocess` asks of `infer`: it will drop this model's candidates below `score`."""
+
+    model: str
+    score: float
+
+
+class _FallbackWarning(Once):
+    """The warning that scores are filtered on the CPU after all."""
+
+
+class CandidateFilter:
+    """Runs a detector on a GPU lane, and downloads only the cells that reach a score."""
+
     @classmethod
-    def fitting(
+    def for_model(
         cls, model: Model, lane: CudaLane, example: Inputs, least: float, host: Host
-    ) -> "Sieve | None":
+    ) -> "CandidateFilter | None":
+        """Return a filter, or None if the model's layout or this machine allows none."""
         layout = model.known_layout
         table = layout.table if isinstance(layout, DetectionLayout) else None
         if table is None or model.outputs[0].dtype != np.float32:
@@ -27,13 +44,13 @@ class Sieve:
         try:
             return cls(lane, table, example, least)
         except Exception as error:  # NVRTC is missing, say
-            if host.shared.setdefault("sieve", lane) is lane:
+            if shared(host, _FallbackWarning).is_first():
                 host.event("device_fallback", "warning", work="score filtering", reason=str(error))
             return None
 
     def __init__(self, lane: CudaLane, table: Table, example: Inputs, least: float) -> None:
         self._lane, self._table = lane, table
-        self._kernel = lane.device.kernel(_SOURCE.read_text(), "sieve")
+        self._kernel = lane.device.kernel(_SOURCE.read_text(), "candidate_filter")
         self._prove(example)
         self._least = np.float32(least)
 
