@@ -64,7 +64,7 @@ def _label_times(plot: _Plot, start_ms: float, span_ms: float) -> None:
 
 
 def latency_over_time(timeline: Timeline) -> Markup:
-    lines = {"p99": timeline.percentile(0.99), "p50": timeline.percentile(0.5)}
+    lines = {"p99": timeline.percentile(99), "p50": timeline.percentile(50)}
     plot, slots = _Plot(max(filter(None, lines["p99"]), default=0), 240), timeline.used_slots
     longest_gap = max(2, slots // 20)  # a longer one is a stall, which no line should bridge
     for name, values in lines.items():

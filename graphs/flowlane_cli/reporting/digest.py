@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowlane import Event, FrameReport
+from flowlane import Event, FrameReport, percentiles
 
 SLOTS = 160
 _LEAST_MS, _BIN_RATIO, _BINS = 0.001, 1.02, 1300  # up to two days
@@ -46,13 +46,13 @@ class Timeline:
     def used_slots(self) -> int:
         return int(np.flatnonzero(self.latencies.sum(axis=1) + self.lost).max(initial=0)) + 1
 
-    def percentile(self, share: float) -> list[float | None]:
-        """For each slot in use; None where no frame was done."""
-        found: list[float | None] = []
-        for running in self.latencies[: self.used_slots].cumsum(axis=1):
-            rank = max(1, math.ceil(share * running[-1]))
-            found.append(_centre(int(np.searchsorted(running, rank))) if running[-1] else None)
-        return found
+    def percentile(self, percent: float) -> list[float | None]:
+        """Return this percentile of latency for each slot in use, or None if it has no latency."""
+        centres = np.array([_centre(index) for index in range(_BINS)])
+        return [
+            percentiles(centres, [percent], counts)[0] if counts.any() else None
+            for counts in self.latencies[: self.used_slots]
+        ]
 
     def distribution(self, most: int) -> list[tuple[float, float, int]]:
         """Up to `most` ranges of latency of equal width on a log scale, with their counts."""

@@ -7,10 +7,8 @@ from array import array
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import flowlane
-from flowlane import FrameReport, Graph, GraphError, Stream, StreamError
+from flowlane import FrameReport, Graph, GraphError, Stream, StreamError, percentiles
 from flowlane_cli import arguments
 from flowlane_cli.closing import closing_after
 
@@ -71,5 +69,5 @@ def measure(graph: Graph, streams: list[Stream], seconds: float) -> Trial:
         if stream.state == "failed":  # its unread frames are in no count, so the rest looks light
             share, failed, failure = 1.0, 1.0, f"the stream '{name}' failed: {stream.error}"
             break
-    fps, p99 = (stats.fps, float(np.percentile(latencies, 99))) if latencies else (0.0, math.inf)
+    fps, p99 = (stats.fps, percentiles(latencies, [99])[0]) if latencies else (0.0, math.inf)
     return Trial(fps, p99, share, stats.bottleneck, stored.provenance, failed, failure)

@@ -1,12 +1,11 @@
 """Compiling a model once, into a file that needs nothing of its source."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowlane import FlowlaneError, ModelError, OutputError, ProviderError
+from flowlane import FlowlaneError, ModelError, OutputError, ProviderError, atomic_write
 from flowlane.config import ConfigError, convert
 from flowlane_nodes.inference.agreement import TOLERANCE, Reference
 from flowlane_nodes.inference.choosing import batch_for, candidate, prepare
@@ -67,8 +66,8 @@ def compile_model(
     card = source.standalone_card(entry, checker.example)
     content = packed(compiled.format, compiled.content, source.header, card, compiled.built_for)
     try:
-        with tempfile.TemporaryDirectory(prefix=".flowlane-", dir=path.parent) as folder:
-            with (draft := Path(folder, path.name)).open("wb") as file:
+        with atomic_write(path) as draft:
+            with draft.open("wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -85,7 +84,6 @@ def compile_model(
                     f"its outputs differ from the source's by {difference:.3g}, more than"
                     f" the tolerance of {tolerance:g}; it was not written"
                 )
-            draft.replace(path)
     except OSError as error:
         raise OutputError(f"cannot write '{path}': {error.strerror}") from None
     return Artifact(path, compiled.format, difference)

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from flowlane import atomic_write
 
 _DIGEST = 32
 
@@ -31,9 +32,8 @@ def remember(path: Path, content: bytes) -> str | None:
     """Returns why it could not be kept, which costs only time."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (draft := Path(folder, "draft")).write_bytes(hashlib.sha256(content).digest() + content)
-            draft.replace(path)
+        with atomic_write(path) as draft:
+            draft.write_bytes(hashlib.sha256(content).digest() + content)
     except OSError as error:
         return f"cannot write to '{path.parent}': {error.strerror}"
     return None
