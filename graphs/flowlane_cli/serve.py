@@ -23,7 +23,7 @@ from flowlane_cli.arguments import (
     played,
 )
 from flowlane_cli.folders import clear_away, new_folder
-from flowlane_cli.serving.allowed import Allowed
+from flowlane_cli.serving.allowed import Allowlist
 from flowlane_cli.terminal import Exit, console, leave, print_error, refusing_bad_input
 
 _EXTRA = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
@@ -86,7 +86,7 @@ def serve(
         )
         _refuse_missing(streams)
         loaded.streams = []  # a run that begins with streams would end with them
-        allowed = Allowed(allow_source or [], allow_param or [], loaded.params, max_streams)
+        allowed = Allowlist(allow_source or [], allow_param or [], loaded.params, max_streams)
         largest = converted("--max-bytes", Text(max_bytes), ByteSize)
         if max_pixels is not None:
             _limit_pixels(loaded, max_pixels)

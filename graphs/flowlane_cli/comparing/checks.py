@@ -14,7 +14,7 @@ Verdict = Literal["pass", "inconclusive", "regression", "skipped"]
 # Student's t, one-sided at 95%, for 1, 2, … degrees of freedom.
 _T = (6.31, 2.92, 2.35, 2.13, 2.02, 1.94, 1.89, 1.86, 1.83, 1.81, 1.8, 1.78, 1.77, 1.76, 1.75)
 _GROSS = math.log(1.5)
-_UNFELT_MS = 1.0
+_NEGLIGIBLE_MS = 1.0
 _SMALLEST = 1e-6
 _NOT_COMPARABLE = "the outputs differ, and hold no detections or classes; add those to `outputs`"
 
@@ -33,12 +33,12 @@ def ending(old: Sequence[StoredRun], new: Sequence[StoredRun]) -> Iterator[Check
     for run in old:
         if not run.summary.frames.done:
             raise OutputError(f"'{run.path}' has no frame that is done, so it is no baseline")
-    for run in new if not any(map(_trouble, old)) else ():
-        if trouble := _trouble(run):
+    for run in new if not any(map(_bad_ending, old)) else ():
+        if trouble := _bad_ending(run):
             yield Check("ending", "regression", detail=f"'{run.path}' {trouble}")
 
 
-def _trouble(run: StoredRun) -> str | None:
+def _bad_ending(run: StoredRun) -> str | None:
     stats = run.summary
     if stats.state == "running":
         return "was killed, or is still running"
@@ -50,7 +50,7 @@ def _trouble(run: StoredRun) -> str | None:
 def throughput(old: Sequence[StoredRun], new: Sequence[StoredRun], limit: float) -> Check:
     sides = [[run.summary.fps for run in side] for side in (old, new)]
     allowed = -math.log(1 - limit) if limit < 1 else math.inf
-    return _judged("fps", *sides, sign=-1, allowed=allowed)._replace(limit=limit)
+    return _compare_figure("fps", *sides, sign=-1, allowed=allowed)._replace(limit=limit)
 
 
 def latency(old: Sequence[StoredRun], new: Sequence[StoredRun], limit: float) -> Iterator[Check]:
@@ -59,11 +59,13 @@ def latency(old: Sequence[StoredRun], new: Sequence[StoredRun], limit: float) ->
         if None in sides[1]:
             yield Check(f"{name}_ms", "skipped", detail="no frame was done")
             continue
-        rise = max(limit, _UNFELT_MS / max(statistics.fmean(sides[0]), _SMALLEST))
-        yield _judged(f"{name}_ms", *sides, sign=1, allowed=math.log1p(rise))._replace(limit=limit)
+        rise = max(limit, _NEGLIGIBLE_MS / max(statistics.fmean(sides[0]), _SMALLEST))
+        yield _compare_figure(f"{name}_ms", *sides, sign=1, allowed=math.log1p(rise))._replace(
+            limit=limit
+        )
 
 
-def _judged(
+def _compare_figure(
     name: str, old: Sequence[float], new: Sequence[float], *, sign: int, allowed: float
 ) -> Check:
     """On logarithms, since noise and slowdowns both multiply."""

@@ -56,10 +56,10 @@ class Search:
             yield self._attempt(challenger)
             wins = self._beats(self._warm(challenger), self._warm(self.best))
             if wins and self._has_time(2):
-                yield (defence := self._attempt(self.best))
-                yield (rematch := self._attempt(challenger))
-                holder = [defence.trial] if defence.trial else self._warm(self.best)
-                wins = rematch.trial is not None and self._beats([rematch.trial], holder)
+                yield (best_again := self._attempt(self.best))
+                yield (repeat := self._attempt(challenger))
+                incumbent = [best_again.trial] if best_again.trial else self._warm(self.best)
+                wins = repeat.trial is not None and self._beats([repeat.trial], incumbent)
             if wins:
                 self.best = challenger
 
@@ -86,10 +86,10 @@ class Search:
         trials.append(trial)
         return Attempt(settings, trial)
 
-    def _beats(self, challenger: Sequence[Trial], holder: Sequence[Trial]) -> bool:
+    def _beats(self, challenger: Sequence[Trial], incumbent: Sequence[Trial]) -> bool:
         if not challenger:
             return False
-        new, old = _figures(challenger), _figures(holder)
+        new, old = _figures(challenger), _figures(incumbent)
         if new.failed == 1 or new.failed > old.failed + _MORE_FAILURES:
             return False
         if old.p99_ms > self._limit:

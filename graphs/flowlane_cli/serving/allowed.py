@@ -26,7 +26,7 @@ class NotAllowed(FlowlaneError):
     pass
 
 
-class Allowed:
+class Allowlist:
     def __init__(
         self, sources: Sequence[str], params: Sequence[str], known: Mapping[str, Any], most: int
     ) -> None:

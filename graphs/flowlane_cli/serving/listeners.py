@@ -30,7 +30,7 @@ class Listeners:
     def close(self) -> None:
         self.is_closed = True
         for listener in self.all:
-            listener.has_news.set()
+            listener.has_events.set()
 
 
 class Listener(Response):
@@ -39,45 +39,45 @@ class Listener(Response):
     def __init__(self, listeners: Listeners, stream: str | None) -> None:
         self.status_code, self.background = 200, None
         self.init_headers(_HEADERS)
-        self.stream, self.has_news = stream, anyio.Event()
-        self._listeners, self._life = listeners, anyio.CancelScope()
+        self.stream, self.has_events = stream, anyio.Event()
+        self._listeners, self._cancel_scope = listeners, anyio.CancelScope()
         self._events: list[bytes] = []
         self._behind = 0
 
     def offer(self, event: bytes) -> bool:
         if self._behind > _MOST_BEHIND:
-            self._life.cancel()
+            self._cancel_scope.cancel()
             return False
         self._events.append(event)
         self._behind += len(event)
-        self.has_news.set()
+        self.has_events.set()
         return True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._listeners.all.add(self)
         try:
-            with self._life:
+            with self._cancel_scope:
                 async with anyio.create_task_group() as group:
-                    group.start_soon(self._talk, send)
-                    await hang_up(receive)
+                    group.start_soon(self._send_events, send)
+                    await wait_for_disconnect(receive)
                     group.cancel_scope.cancel()
         finally:
             self._listeners.all.discard(self)
 
-    async def _talk(self, send: Send) -> None:
+    async def _send_events(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         while True:
             is_last = self._listeners.is_closed
             body = b"".join(self._events) or b":\n\n"
-            self._events, self._behind, self.has_news = [], 0, anyio.Event()
+            self._events, self._behind, self.has_events = [], 0, anyio.Event()
             await send({"type": "http.response.body", "body": body, "more_body": not is_last})
             if is_last:
                 return
             with anyio.move_on_after(_QUIET_SECONDS):
-                await self.has_news.wait()
+                await self.has_events.wait()
 
 
-async def hang_up(receive: Receive) -> None:
+async def wait_for_disconnect(receive: Receive) -> None:
     """Returns when the client has gone, or the response is complete."""
     while (await receive())["type"] != "http.disconnect":
         pass

@@ -17,7 +17,7 @@ import flowlane
 from flowlane import FlowlaneError, GraphError, Stream
 from flowlane.config import redact
 from flowlane_cli.serving.allowed import NotAllowed
-from flowlane_cli.serving.listeners import Listener, hang_up
+from flowlane_cli.serving.listeners import Listener, wait_for_disconnect
 from flowlane_cli.serving.schemas import (
     IMAGE,
     Named,
@@ -112,20 +112,20 @@ async def infer(request: Request, service: Serving) -> Response:
     run, image = service.ready(), await service.uploads.image(request)
     answer = Response(status_code=499)  # for a client that has gone
 
-    async def leave_with_the_client() -> None:
-        await hang_up(request.receive)
+    async def cancel_on_disconnect() -> None:
+        await wait_for_disconnect(request.receive)
         group.cancel_scope.cancel()
 
     async with anyio.create_task_group() as group:
-        group.start_soon(leave_with_the_client)
-        service.uploads.places -= 1
+        group.start_soon(cancel_on_disconnect)
+        service.uploads.free_slots -= 1
         try:
             result = await run.submit(image, wait=False)
             answer = Response(result.to_line(), media_type="application/json")
         except FlowlaneError as error:
             answer = await _explain(request, error)
         finally:
-            service.uploads.places += 1
+            service.uploads.free_slots += 1
         group.cancel_scope.cancel()
     return answer
 

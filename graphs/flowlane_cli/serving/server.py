@@ -13,13 +13,13 @@ import anyio
 import uvicorn
 
 from flowlane import GraphError
-from flowlane_cli.serving.guard import Guard, is_loopback
+from flowlane_cli.serving.guard import AccessMiddleware, is_loopback
 from flowlane_cli.serving.routes import make_app
 from flowlane_cli.serving.service import Service
 from flowlane_cli.terminal import Exit, console
 
 _SHORTEST_TOKEN = 16
-_PARTING_SECONDS = 2
+_GRACE_SECONDS = 2
 
 
 class _Server(uvicorn.Server):
@@ -54,7 +54,7 @@ def run_server(service: Service, listener: socket.socket, token: str | None) -> 
 async def _serve(service: Service, listener: socket.socket, token: str | None) -> int:
     app = service.uploads.shedding(make_app(service, has_token=token is not None))
     config = uvicorn.Config(
-        Guard(app, token),
+        AccessMiddleware(app, token),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -62,19 +62,19 @@ async def _serve(service: Service, listener: socket.socket, token: str | None) -
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=75,  # longer than proxies keep theirs, or they would meet closed ones
-        timeout_graceful_shutdown=_PARTING_SECONDS,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    server, life = _Server(config), anyio.CancelScope()
+    server, scope = _Server(config), anyio.CancelScope()
     loop, (host, port, *_) = asyncio.get_running_loop(), listener.getsockname()
     loop.add_signal_handler(signal.SIGTERM, service.close)
-    loop.add_signal_handler(signal.SIGINT, life.cancel)
+    loop.add_signal_handler(signal.SIGINT, scope.cancel)
     serving = loop.create_task(server.serve([listener]))
     say = console(stderr=True).print
     say(f"listening on http://{f'[{host}]' if ':' in host else host}:{port}")
     try:
-        with life:
-            await service.live(lambda: say("ready"))
+        with scope:
+            await service.run_until_closed(lambda: say("ready"))
     finally:
         server.should_exit = True
         await serving
-    return Exit.INTERRUPTED if life.cancel_called else 0
+    return Exit.INTERRUPTED if scope.cancel_called else 0

@@ -7,13 +7,13 @@ from fastapi import HTTPException
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from flowlane import AsyncRun, Run, Stream, StreamError
-from flowlane_cli.serving.allowed import Allowed
+from flowlane_cli.serving.allowed import Allowlist
 from flowlane_cli.serving.listeners import Listeners
 from flowlane_cli.serving.uploads import BUSY, Uploads
 from flowlane_cli.serving.views import Views
 
 _OPEN = ("waiting", "running", "reconnecting")
-_TIDY_EVERY = 5.0
+_PRUNE_EVERY = 5.0
 
 
 class Service:
@@ -21,7 +21,7 @@ class Service:
         self,
         run: Run,
         streams: Sequence[Stream],
-        allowed: Allowed,
+        allowed: Allowlist,
         *,
         uploads: Uploads,
         has_view: bool,
@@ -40,7 +40,7 @@ class Service:
             raise HTTPException(503, problem, BUSY)
         return self._entered
 
-    async def live(self, on_ready: Callable[[], None]) -> None:
+    async def run_until_closed(self, on_ready: Callable[[], None]) -> None:
         try:
             async with self.run as run:
                 self.has_opened = True
@@ -48,7 +48,7 @@ class Service:
                     await self._add_first(run, stream)
                 self._entered, self.has_begun = run, True
                 on_ready()
-                await self._hand_out(run)
+                await self._publish_results(run)
         finally:
             self._entered = None
             self.listeners.close()
@@ -60,14 +60,14 @@ class Service:
             await run.wait()  # it has ended already, and says why
             raise
 
-    async def _hand_out(self, run: AsyncRun) -> None:
-        tidy_at = 0.0
+    async def _publish_results(self, run: AsyncRun) -> None:
+        prune_at = 0.0
         async for result in run:
             self.listeners.publish(result)
             if self.has_view and result.stream in self.names:
                 self.views.keep(result)
-            if anyio.current_time() > tidy_at:
-                tidy_at = anyio.current_time() + _TIDY_EVERY
+            if anyio.current_time() > prune_at:
+                prune_at = anyio.current_time() + _PRUNE_EVERY
                 self.views.keep_only(self.open_streams())
 
     def open_streams(self) -> set[str]:

@@ -15,15 +15,15 @@ _LARGEST_AT_ONCE = 16  # room for this many of the largest bodies, among all tha
 
 class Uploads:
     def __init__(self, max_bytes: int, max_requests: int) -> None:
-        self.places, self.refused = max_requests, 0
-        self._most, self._room = max_bytes, max(max_bytes * _LARGEST_AT_ONCE, 2**26)
+        self.free_slots, self.refused = max_requests, 0
+        self._most, self._free_bytes = max_bytes, max(max_bytes * _LARGEST_AT_ONCE, 2**26)
 
     def shedding(self, app: ASGIApp) -> ASGIApp:
         """Refuse ahead of FastAPI and of the body, or refusing would itself overload the loop."""
         refusal = JSONResponse({"detail": "--max-requests uploads are unanswered"}, 503, BUSY)
 
         async def shed(scope: Scope, receive: Receive, send: Send) -> None:
-            is_refused = scope["path"] == "/infer" and self.places <= 0
+            is_refused = scope["path"] == "/infer" and self.free_slots <= 0
             self.refused += is_refused
             await (refusal if is_refused else app)(scope, receive, send)
 
@@ -56,14 +56,14 @@ class Uploads:
             with anyio.fail_after(_SECONDS):
                 async for chunk in request.stream():
                     chunks.append(chunk)
-                    size, self._room = size + len(chunk), self._room - len(chunk)
+                    size, self._free_bytes = size + len(chunk), self._free_bytes - len(chunk)
                     if size > most:
                         raise too_large
-                    if self._room < 0:
+                    if self._free_bytes < 0:
                         raise HTTPException(503, "too many uploads are arriving at once", BUSY)
             return b"".join(chunks)
         except (TimeoutError, ClientDisconnect):
             raise HTTPException(408, f"the body did not arrive in {_SECONDS:g} s") from None
         finally:
-            self._room += size
+            self._free_bytes += size
             chunks.clear()  # an exception's traceback may outlive this call

@@ -16,7 +16,7 @@ class Views:
     def __init__(self) -> None:
         self._latest: dict[str, Result] = {}
         self._drawn: dict[str, tuple[int, bytes]] = {}
-        self._turn, self._next_at = anyio.Lock(), 0.0
+        self._lock, self._next_at = anyio.Lock(), 0.0
 
     def keep(self, result: Result) -> None:
         self._latest[result.stream] = result
@@ -27,7 +27,7 @@ class Views:
             self._drawn.pop(name, None)
 
     async def jpeg(self, stream: str) -> bytes | None:
-        async with self._turn:
+        async with self._lock:
             if self._is_stale(stream):
                 await anyio.sleep_until(self._next_at)
             if self._is_stale(stream):

@@ -10,7 +10,7 @@ import numpy as np
 import flowlane
 from flowlane import Context, Detections, GraphError
 from flowlane_nodes.analytics.inputs import require_boxes, track_ids
-from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent
+from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, RecentTracks
 from flowlane_nodes.analytics.shapes import Anchor, Length, Points, Shape, anchors, pixels, side
 from flowlane_nodes.layouts.base import Array
 
@@ -27,7 +27,7 @@ class LineCounts:
 
 
 @dataclass
-class _Walker:
+class _TrackPosition:
     across: float = 0.0  # from the line, where it was last off it
     along: float = 0.0  # from 0 at the line's start to 1 at its end
     settled: float = 0.0  # the side on which it was last clear of the line
@@ -67,7 +67,7 @@ class LineCount:
     ) -> None:
         self._line = None if line is None else Shape("line", line, is_line=True)
         self._direction, self._anchor, self._hysteresis = direction, anchor, hysteresis
-        self._walkers = Recent(_Walker)
+        self._positions = RecentTracks(_TrackPosition)
         self._totals: dict[str, Mapping[str, int]] = {}
 
     def __call__(self, found: Detections | None, ctx: Context) -> LineCounts | None:
@@ -85,7 +85,7 @@ class LineCount:
 
     def _crossings(self, found: Detections, line: Array, now: float) -> list[dict[str, Any]]:
         require_boxes(found)
-        self._walkers.forget(now - LONGER_THAN_ANY_TRACK)
+        self._positions.expire(now - LONGER_THAN_ANY_TRACK)
         (start, end), points = line, anchors(found.box, self._anchor)
         length = math.dist(start, end)
         across = (side(start, end, points) / length).tolist()
@@ -96,7 +96,7 @@ class LineCount:
             if not math.isfinite(across[row]):
                 continue
             margin = pixels(self._hysteresis, sizes[row])
-            has_crossed = self._walkers.see(track_id, now).step(across[row], along[row], margin)
+            has_crossed = self._positions.touch(track_id, now).step(across[row], along[row], margin)
             direction = "entered" if across[row] > 0 else "exited"
             if has_crossed and self._direction in ("both", direction):
                 who = {"track_id": track_id, "label": str(found.label[row])}

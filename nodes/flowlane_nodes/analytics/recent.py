@@ -9,19 +9,19 @@ T = TypeVar("T")
 LONGER_THAN_ANY_TRACK = 60.0  # seconds that one may go unseen
 
 
-class Recent(Generic[T]):
+class RecentTracks(Generic[T]):
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
         self._entries: OrderedDict[int, tuple[float, T]] = OrderedDict()
 
-    def see(self, track_id: int, now: float) -> T:
+    def touch(self, track_id: int, now: float) -> T:
         value = self._entries.pop(track_id)[1] if track_id in self._entries else self._make()
         self._entries[track_id] = now, value
         return value
 
-    def forget(self, before: float) -> list[tuple[int, T]]:
-        forgotten = []
+    def expire(self, before: float) -> list[tuple[int, T]]:
+        expired = []
         while self._entries and next(iter(self._entries.values()))[0] < before:
             track_id, (_, value) = self._entries.popitem(last=False)
-            forgotten.append((track_id, value))
-        return forgotten
+            expired.append((track_id, value))
+        return expired

@@ -8,7 +8,7 @@ from typing import Any
 import flowlane
 from flowlane import Context, Detections, Duration
 from flowlane_nodes.analytics.inputs import require_boxes
-from flowlane_nodes.analytics.recent import Recent
+from flowlane_nodes.analytics.recent import RecentTracks
 from flowlane_nodes.analytics.shapes import Anchor, Points, Shape, anchors, contains
 
 
@@ -48,7 +48,7 @@ class Zone:
     ) -> None:
         self._polygon = None if polygon is None else Shape("polygon", polygon, is_line=False)
         self._anchor, self._lost_after = anchor, lost_after
-        self._visits, self._begun = Recent(_Visit), 0
+        self._visits, self._begun = RecentTracks(_Visit), 0
         self._present = Detections()
 
     def __call__(self, found: Detections | None, ctx: Context) -> Occupancy | None:
@@ -60,12 +60,12 @@ class Zone:
             self._present = found[contains(polygon, anchors(found.box, self._anchor))]
         ids = [] if self._present.track_id is None else self._present.track_id.tolist()
         for track_id, label in zip(ids, self._present.label.tolist(), strict=False):
-            visit = self._visits.see(track_id, now)
+            visit = self._visits.touch(track_id, now)
             if math.isnan(visit.began):
                 visit.began, self._begun = now, self._begun + 1
             visit.last, visit.label = now, label
             inside.append(visit.of(track_id))
         departed = [
-            visit.of(track_id) for track_id, visit in self._visits.forget(now - self._lost_after)
+            visit.of(track_id) for track_id, visit in self._visits.expire(now - self._lost_after)
         ]
         return Occupancy(len(self._present), self._begun, inside, departed, polygon.tolist())

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 import flowlane
 from flowlane import Context, Detections, Frame
 from flowlane_nodes.analytics.inputs import require_boxes, track_ids
-from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, Recent
-from flowlane_nodes.cascade.parts import Crop, Crops, Memo
+from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, RecentTracks
+from flowlane_nodes.cascade.parts import Crop, Crops, TrackResult
 
 Margin = Annotated[float, Meta(ge=0, le=10)]
 
@@ -40,23 +40,24 @@ class CropDetections:
         once_per_track: bool = False,
     ) -> None:
         self._margin, self._min_size = margin, min_size
-        self._memos = Recent(Memo) if once_per_track else None
+        self._results = RecentTracks(TrackResult) if once_per_track else None
 
     def __call__(
         self, frame: Frame | NDArray[np.uint8], found: Detections, ctx: Context
     ) -> list[Crop | None]:
         require_boxes(found)
         frame, crops = Frame.of(frame), Crops([None] * len(found))
-        if self._memos is not None:
-            self._memos.forget(ctx.seconds - LONGER_THAN_ANY_TRACK)
+        if self._results is not None:
+            self._results.expire(ctx.seconds - LONGER_THAN_ANY_TRACK)
             ids = track_ids(found, "once_per_track")
-            crops.memos = [self._memos.see(track_id, ctx.seconds) for track_id in ids]
+            crops.track_results = [self._results.touch(track_id, ctx.seconds) for track_id in ids]
         for row, box in enumerate(found.box.tolist()):
-            memo = crops.memos[row] if crops.memos else Memo()
+            cached = crops.track_results[row] if crops.track_results else TrackResult()
             # In this order, since `merge` may answer, and let go of the crops, in between.
-            if (memo.asked_in and memo.asked_in() is not None) or memo.columns is not None:
+            is_pending = cached.pending_in and cached.pending_in() is not None
+            if is_pending or cached.columns is not None:
                 continue
             area = widened(box, self._margin, frame)
             if area and min(area[2] - area[0], area[3] - area[1]) >= self._min_size:
-                crops[row], memo.asked_in = Crop(frame, area), weakref.ref(crops)
+                crops[row], cached.pending_in = Crop(frame, area), weakref.ref(crops)
         return crops

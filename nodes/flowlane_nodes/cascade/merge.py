@@ -34,8 +34,8 @@ class Merge:
             counts = f"{len(found)} detections, {len(crops)} crops and {len(results)} results"
             raise ValueError(f"it got {counts}; give it the detections that `crop` was given")
         rows = [self._columns(result, crop) for result, crop in zip(results, crops, strict=True)]
-        for index, memo in enumerate(getattr(crops, "memos", ())):
-            memo.columns = rows[index] = rows[index] or memo.columns
+        for index, cached in enumerate(getattr(crops, "track_results", ())):
+            cached.columns = rows[index] = rows[index] or cached.columns
         for row in filter(None, rows):
             known = {} if self._is_guessing else self._blanks
             fresh = {key: _blank(value) for key, value in row.items() if key not in known}

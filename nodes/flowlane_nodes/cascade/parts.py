@@ -37,14 +37,14 @@ class Crop(Frame):
 
 
 @dataclass
-class Memo:
+class TrackResult:
     """What the second stage said of a track. `crop` asks again if the frame that asked is lost."""
 
     columns: dict[str, Any] | None = None
-    asked_in: "ReferenceType[Crops] | None" = None
+    pending_in: "ReferenceType[Crops] | None" = None
 
 
 class Crops(list[Crop | None]):
     """One entry for each detection."""
 
-    memos: Sequence[Memo] = ()
+    track_results: Sequence[TrackResult] = ()

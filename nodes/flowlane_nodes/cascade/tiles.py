@@ -76,7 +76,7 @@ def stitch(
             groups[row] = members
             boxes[row] = [*boxes[members, :2].min(axis=0), *boxes[members, 2:].max(axis=0)]
     rows = sorted(groups, key=lambda row: -joined.score[row])
-    masks: Any = None if joined.mask is None else [_united(joined.mask[groups[r]]) for r in rows]
+    masks: Any = None if joined.mask is None else [_union(joined.mask[groups[r]]) for r in rows]
     return joined.replace(box=boxes)[np.array(rows, np.intp)].replace(mask=masks)
 
 
@@ -101,7 +101,7 @@ def _is_same(boxes: Array, row: int, is_cut: Array, iou: float) -> Array:
     return found
 
 
-def _united(masks: Array) -> Mask:
+def _union(masks: Array) -> Mask:
     if len(masks) == 1:
         only: Mask = masks[0]
         return only

@@ -12,7 +12,7 @@ from PIL import Image, ImageFont
 import flowlane
 from flowlane import Classes, Context, Detections, Duration, Frame, GraphError
 from flowlane_nodes.analytics.line_count import LineCounts
-from flowlane_nodes.analytics.recent import Recent
+from flowlane_nodes.analytics.recent import RecentTracks
 from flowlane_nodes.analytics.shapes import anchors
 from flowlane_nodes.analytics.zone import Occupancy
 from flowlane_nodes.drawing.pen import Pen, color_of
@@ -42,7 +42,9 @@ class Annotate:
         self, *, labels: bool = True, trails: Duration = 1.0, font: Path | None = None
     ) -> None:
         self._labels, self._trail_seconds, self._font = labels, trails, font and str(font)
-        self._trails: Recent[deque[list[float]]] = Recent(lambda: deque(maxlen=_LONGEST_TRAIL))
+        self._trails: RecentTracks[deque[list[float]]] = RecentTracks(
+            lambda: deque(maxlen=_LONGEST_TRAIL)
+        )
         self._has_warned = False
 
     def __call__(
@@ -93,11 +95,11 @@ class Annotate:
         colors = list(map(color_of, ids or found.class_id.tolist()))
         for mask, color in zip(() if found.mask is None else found.mask, colors, strict=False):
             pen.mask(mask, color)
-        self._trails.forget(now - self._trail_seconds)
+        self._trails.expire(now - self._trail_seconds)
         feet = anchors(found.box, "bottom").tolist()
         for row, color in enumerate(colors):
             if ids and self._trail_seconds:
-                (trail := self._trails.see(ids[row], now)).append([now, *feet[row]])
+                (trail := self._trails.touch(ids[row], now)).append([now, *feet[row]])
                 pen.lines([[p[1:] for p in trail if p[0] >= now - self._trail_seconds]], color)
             if found.corners is None:
                 pen.box(found.box[row].tolist(), color)

@@ -24,13 +24,13 @@ _PROBE_POINTS = 24
 _lock = threading.Lock()  # a FreeType face is for one thread at a time
 
 
-class Lettering(NamedTuple):
+class RenderedText(NamedTuple):
     mask: Image.Image
     missing: str  # the characters that no font has
 
 
 @functools.lru_cache(2048)
-def lettering(text: str, points: int, preferred: str | None) -> Lettering:
+def render_text(text: str, points: int, preferred: str | None) -> RenderedText:
     with _lock:
         runs = list(_runs(text, preferred))
         missing = "".join(run for run, path in runs if path is None)
@@ -41,7 +41,7 @@ def lettering(text: str, points: int, preferred: str | None) -> Lettering:
         for index, (run, font) in enumerate(drawn):
             at = sum(widths[:index]), round(points * 1.05)
             ImageDraw.Draw(mask).text(at, run, fill=255, font=font, anchor="ls")
-    return Lettering(mask, missing)
+    return RenderedText(mask, missing)
 
 
 def _runs(text: str, preferred: str | None) -> Iterator[tuple[str, str | None]]:

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
 from flowlane import Mask, box_iou
-from flowlane_nodes.drawing.fonts import lettering
+from flowlane_nodes.drawing.fonts import render_text
 
 Rgb = tuple[int, ...]
 Path = tuple[tuple[float, float], ...]
 
 _GOLDEN = 0.61803  # stepping the hue by this keeps any run of numbers apart
 _INK = 16, 20, 26
-_FINER = 3  # Pillow draws no smooth edges, so shapes are drawn larger and shrunk
+_SUPERSAMPLING = 3  # Pillow draws no smooth edges, so shapes are drawn larger and shrunk
 _LONGEST_TAG = 60
 
 
@@ -42,13 +42,13 @@ class Pen:
     def tag(self, words: Sequence[str], left: float, top: float, color: Rgb) -> None:
         """Each word is set by itself, so that digits do not reorder a right-to-left label."""
         texts = [" ".join(word.split())[:_LONGEST_TAG] for word in words if word.strip()]
-        set_words = [lettering(text, self._points, self._font) for text in texts]
+        rendered = [render_text(text, self._points, self._font) for text in texts]
         gap = round(self._points / 3)
-        width = sum(word.mask.width + gap for word in set_words) + gap
+        width = sum(word.mask.width + gap for word in rendered) + gap
         x = round(max(0, min(left, self._image.width - width)))
         y = self._free_row(x, top, width)
         self._draw.rounded_rectangle((x, y, x + width, y + self.tag_height), self.width, color)
-        for word in set_words:
+        for word in rendered:
             self._image.paste(_INK, (x + gap, y), word.mask)
             x += word.mask.width + gap
             self.missing += word.missing
@@ -72,7 +72,7 @@ class Pen:
         path, fill = self._usable(outline), round(255 * opacity)
         closed = path + path[:1] if len(path) > 2 else path
         self._image.paste(
-            color, *_kept_strokes((closed,), self.width, True, fill, self._image.size)
+            color, *_cached_strokes((closed,), self.width, True, fill, self._image.size)
         )
 
     def mask(self, mask: Mask, color: Rgb) -> None:
@@ -89,19 +89,19 @@ def _strokes(
     paths: tuple[Path, ...], width: int, dots: bool, fill: int, size: tuple[int, int]
 ) -> tuple[tuple[int, int], Image.Image]:
     """Where a stencil of these paths goes, and the stencil."""
-    everything, radius = np.concatenate(paths), width * 1.4 * _FINER
+    everything, radius = np.concatenate(paths), width * 1.4 * _SUPERSAMPLING
     low = np.floor(everything.min(axis=0) - 2 * width).clip(0, size)
     high = np.ceil(everything.max(axis=0) + 2 * width).clip(0, size)
-    stencil = Image.new("L", tuple(_FINER * max(1, math.ceil(side)) for side in high - low))  # type: ignore[arg-type]
+    stencil = Image.new("L", tuple(_SUPERSAMPLING * max(1, math.ceil(side)) for side in high - low))  # type: ignore[arg-type]
     draw = ImageDraw.Draw(stencil)
     for path in paths:
-        points = list(map(tuple, ((np.array(path) - low) * _FINER).tolist()))
+        points = list(map(tuple, ((np.array(path) - low) * _SUPERSAMPLING).tolist()))
         if fill:
             draw.polygon(points, fill)
-        draw.line(points, 255, width * _FINER)
+        draw.line(points, 255, width * _SUPERSAMPLING)
         for x, y in points if dots else ():
             draw.ellipse((x - radius, y - radius, x + radius, y + radius), 255)
-    return (int(low[0]), int(low[1])), stencil.reduce(_FINER)
+    return (int(low[0]), int(low[1])), stencil.reduce(_SUPERSAMPLING)
 
 
-_kept_strokes = functools.lru_cache(32)(_strokes)
+_cached_strokes = functools.lru_cache(32)(_strokes)

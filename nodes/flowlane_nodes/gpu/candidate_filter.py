@@ -51,10 +51,10 @@ class CandidateFilter:
     def __init__(self, lane: CudaLane, table: Table, example: Inputs, least: float) -> None:
         self._lane, self._table = lane, table
         self._kernel = lane.device.kernel(_SOURCE.read_text(), "candidate_filter")
-        self._prove(example)
+        self._self_test(example)
         self._least = np.float32(least)
 
-    def _prove(self, example: Inputs) -> None:
+    def _self_test(self, example: Inputs) -> None:
         """With a score that lets a few of the example's cells through."""
         (output,) = self._lane.run([example]).values()
         by_cell = output.numpy()[0] if self._table.cell_axis == 1 else output.numpy()[0].T

@@ -99,7 +99,7 @@ class CudaLane:
         self, device: CudaDevice, runner: MakeRunner, work: Workload, host: Host, *, graphs: bool
     ) -> None:
         self.device, self._host, self._fixed_batch = device, host, work.fixed_batch
-        self._form = {name: (t.shape, t.dtype) for name, t in work.example.items()}
+        self._signature = {name: (t.shape, t.dtype) for name, t in work.example.items()}
         self._buckets: list[_Bucket] = []
         self._has_warned = False
         self.memory: Memory | None = device.pinned
@@ -127,8 +127,8 @@ class CudaLane:
         return bool(self._buckets)
 
     def fits(self, frame: Inputs) -> bool:
-        form = {name: (tensor.shape, tensor.dtype) for name, tensor in frame.items()}
-        return bool(self._buckets) and form == self._form
+        signature = {name: (tensor.shape, tensor.dtype) for name, tensor in frame.items()}
+        return bool(self._buckets) and signature == self._signature
 
     def run(self, frames: Sequence[Inputs], *, on_device: bool = False) -> Mapping[str, Tensor]:
         if self.fits(frames[0]):
@@ -153,7 +153,7 @@ class CudaLane:
                 (launch or bucket.launch)()
                 yield bucket.outputs
         except Exception as error:
-            raise _blamed(error) from None
+            raise _explained(error) from None
 
     def close(self) -> None:
         with capture_lock.exclusive():
@@ -185,7 +185,7 @@ class CudaLane:
             with capture_lock.shared():
                 return self._runner.eager(arrays)
         except Exception as error:
-            raise _blamed(error) from None
+            raise _explained(error) from None
 
     def _add_bucket(self, frames: Sequence[Inputs], buffers: ExitStack, graphs: bool) -> None:
         def allocate(arrays: Arrays) -> dict[str, Tensor]:
@@ -230,7 +230,7 @@ class CudaLane:
                 self.transfers.send(tensor, buffers[name].address + row * tensor.nbytes)
 
 
-def _blamed(error: Exception) -> Exception:
+def _explained(error: Exception) -> Exception:
     traceback.clear_frames(error.__traceback__)  # or it would keep a session past its stream
     return explain(error)
 

@@ -30,12 +30,12 @@ class DevicePreprocessor:
         self._transfers = Transfers(device, self._stream, host)
         self._constants: dict[object, Tensor] = {}
         try:
-            self._prove()
+            self._self_test()
         except BaseException:
             self.close()
             raise
 
-    def _prove(self) -> None:
+    def _self_test(self) -> None:
         """On a grey frame of the input's own shape, which leaves no padding."""
         recipe = self._recipe
         made = self(Frame(np.full((*recipe.size[::-1], 3), _GREY, np.uint8))).to_host().numpy()[0]

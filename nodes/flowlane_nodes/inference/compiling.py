@@ -11,7 +11,7 @@ from flowlane_nodes.inference.agreement import TOLERANCE, Reference
 from flowlane_nodes.inference.choosing import batch_for, candidate, prepare
 from flowlane_nodes.inference.inputs import InputChecker
 from flowlane_nodes.inference.standalone import Standalone, session_of
-from flowlane_nodes.models.artifact import SUFFIXES, packed
+from flowlane_nodes.models.artifact import SUFFIXES, pack
 from flowlane_nodes.models.card import ProviderChoice
 from flowlane_nodes.models.model import load_model
 
@@ -64,7 +64,7 @@ def compile_model(
     if path.exists() and (not overwrite or path.samefile(source.path)):
         raise OutputError(f"'{path}' exists already; choose another name, or overwrite it")
     card = source.standalone_card(entry, checker.example)
-    content = packed(compiled.format, compiled.content, source.header, card, compiled.built_for)
+    content = pack(compiled.format, compiled.content, source.header, card, compiled.built_for)
     try:
         with atomic_write(path) as draft:
             with draft.open("wb") as file:

@@ -15,7 +15,7 @@ from flowlane_nodes.inference.choosing import candidate
 from flowlane_nodes.inference.inputs import InputChecker
 from flowlane_nodes.inference.standalone import session_of
 from flowlane_nodes.models.model import Model
-from flowlane_nodes.providers.cache import cache_path, recall, remember
+from flowlane_nodes.providers.cache import cache_path, read_cached, write_cached
 from flowlane_nodes.runtime.session import Host
 
 _SECONDS, _LEAST_RUNS = 0.3, 3
@@ -29,12 +29,12 @@ def ranked(
         return [model.header.format]
     shapes = {name: tensor.shape for name, tensor in checker.example.items()}
     path = cache_path("rankings", {**model.hashes(), "shapes": shapes, "batch": batch})
-    machine, stored = _fingerprint(device, host.threads), recall(path)
+    machine, stored = _fingerprint(device, host.threads), read_cached(path)
     kept = json.loads(stored) if stored else {}
     is_kept = kept.get("machine") == machine
     times = kept["ms"] if is_kept else _measure(model, checker, batch, device, host.threads)
     content = json.dumps({"machine": machine, "ms": times}).encode()
-    if not is_kept and (problem := remember(path, content)):
+    if not is_kept and (problem := write_cached(path, content)):
         host.event("cache_failed", "warning", reason=problem)
     host.event("providers_ranked", ms=times, measured=not is_kept)
     return sorted(times, key=lambda name: times[name])

@@ -25,7 +25,7 @@ _VERSION = 1
 _LENGTH = struct.Struct("<I")
 
 
-def packed(
+def pack(
     kind: str, content: bytes, source: Header, card: Mapping[str, Any], built_for: Mapping[str, str]
 ) -> bytes:
     about = {"version": _VERSION, "card": card, "built_for": built_for}
@@ -41,7 +41,7 @@ def packed(
     return _LENGTH.pack(len(prefix)) + prefix + content
 
 
-def unpacked(path: Path) -> tuple[dict[str, str], bytes]:
+def unpack(path: Path) -> tuple[dict[str, str], bytes]:
     """The metadata, if the length fits and the JSON parses, and the provider's bytes."""
     whole = path.read_bytes()
     end = _LENGTH.size + int.from_bytes(whole[: _LENGTH.size], "little")
@@ -54,12 +54,12 @@ def unpacked(path: Path) -> tuple[dict[str, str], bytes]:
             raise ModelError(f"'{path}' is cut off or damaged; compile it again")
         return {}, whole
     metadata, content = {key: str(value) for key, value in stated.items()}, whole[end:]
-    if about(metadata).get("sha256") not in (None, hashlib.sha256(content).hexdigest()):
+    if description(metadata).get("sha256") not in (None, hashlib.sha256(content).hexdigest()):
         raise ModelError(f"'{path}' is cut off or damaged; compile it again")
     return metadata, content
 
 
-def about(metadata: Mapping[str, str]) -> dict[str, Any]:
+def description(metadata: Mapping[str, str]) -> dict[str, Any]:
     """What `packed` stored, or nothing."""
     try:
         found = dict(json.loads(metadata.get(KEY, "{}")))
@@ -71,7 +71,7 @@ def about(metadata: Mapping[str, str]) -> dict[str, Any]:
 
 
 def stored_header(kind: str, metadata: Mapping[str, str]) -> Header | None:
-    if not (stored := about(metadata)):
+    if not (stored := description(metadata)):
         return None
 
     def spec(name: str, dtype: str, shape: Any, dims: Any) -> TensorSpec:
@@ -82,7 +82,7 @@ def stored_header(kind: str, metadata: Mapping[str, str]) -> Header | None:
 
 
 def mismatch(metadata: Mapping[str, str], here: Mapping[str, str]) -> str | None:
-    built = about(metadata).get("built_for", {})
+    built = description(metadata).get("built_for", {})
     changed = [
         f"{key} {built[key]}, and this is {here[key]}"
         for key in here

@@ -69,7 +69,7 @@ def header_of(path: Path, function: str | None = None) -> Header:
 
 
 def torch_model(path: Path, function: str | None) -> torch_source.Loaded:
-    return torch_source.claim(path.absolute(), function, _version(fetch(str(path))))
+    return torch_source.take(path.absolute(), function, _version(fetch(str(path))))
 
 
 def _version(path: Path) -> tuple[int, ...]:
@@ -91,7 +91,7 @@ def _header(path: Path, version: object) -> Header:
     kind = _COMPILED.get(path.suffix.lower())
     if kind is None:
         return read_header(path)
-    metadata, content = artifact.unpacked(path)
+    metadata, content = artifact.unpack(path)
     if (stored := artifact.stored_header(kind, metadata)) is not None:
         return stored
     if kind != "tensorrt":

@@ -7,7 +7,7 @@ from flowlane_nodes.models.model import Model
 from flowlane_nodes.runtime.libraries import library, onnxruntime
 
 
-def whole(model: Model, *, half: bool = False) -> bytes:
+def inlined(model: Model, *, half: bool = False) -> bytes:
     """With its weights inside and, if `half`, its arithmetic in float16."""
     onnx = library("onnx", "pip install onnx")
     proto = onnx.load(str(model.path), "protobuf", load_external_data=model.weights is None)
@@ -19,10 +19,10 @@ def whole(model: Model, *, half: bool = False) -> bytes:
                     tensor.raw_data = file.read(int(where["length"]))
                     tensor.ClearField("external_data")
                     tensor.ClearField("data_location")
-    return bytes((_halved(proto) if half else proto).SerializeToString())
+    return bytes((_to_float16(proto) if half else proto).SerializeToString())
 
 
-def _halved(proto: Any) -> Any:
+def _to_float16(proto: Any) -> Any:
     onnxruntime()
     with warnings.catch_warnings(action="ignore"):
         converter = library("onnxruntime.transformers.float16", "pip install onnxruntime")

@@ -230,7 +230,7 @@ def load_model(location: str) -> Model:
     if path.suffix.lower() not in (".yaml", ".yml"):
         header = header_of(path, function)
         try:
-            carried = artifact.about(header.metadata).get("card", {})
+            carried = artifact.description(header.metadata).get("card", {})
             card = convert({**carried, "source": location}, Card)
             return Model(location, path, header, card, function, path.absolute().parent)
         except ConfigError as error:

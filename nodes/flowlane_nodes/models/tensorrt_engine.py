@@ -18,7 +18,7 @@ INSTALL = "pip install tensorrt-cu13 cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-
 Shape = Sequence[int]
 
 _DTYPES = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "UINT8": "u1", "INT32": "i4", "INT64": "i8"}
-_complaints = threading.local()
+_errors = threading.local()
 
 
 def tensorrt() -> Any:
@@ -42,17 +42,17 @@ def logger(module: Any) -> Any:
 
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(module.ILogger.Severity.ERROR):
-                _complaints.last = message
+                _errors.last = message
 
     instance = Logger()
     module.init_libnvinfer_plugins(instance, "")
     return instance
 
 
-def must(result: Any, action: str) -> Any:
+def require(result: Any, action: str) -> Any:
     if result is None or result is False:
-        complaint = vars(_complaints).pop("last", "it gave no reason")
-        raise explain(ProviderError(f"TensorRT could not {action}: {complaint}"))
+        reason = vars(_errors).pop("last", "it gave no reason")
+        raise explain(ProviderError(f"TensorRT could not {action}: {reason}"))
     return result
 
 
@@ -61,9 +61,9 @@ class Engine:
 
     def __init__(self, plan: bytes) -> None:
         self._module = module = tensorrt()
-        self._runtime = must(module.Runtime(logger(module)), "start its runtime")
+        self._runtime = require(module.Runtime(logger(module)), "start its runtime")
         action = "load the engine, which may have been built for another GPU or version of it"
-        self.native = native = must(self._runtime.deserialize_cuda_engine(plan), action)
+        self.native = native = require(self._runtime.deserialize_cuda_engine(plan), action)
         names = [native.get_tensor_name(index) for index in range(native.num_io_tensors)]
         is_input = {n: native.get_tensor_mode(n) == module.TensorIOMode.INPUT for n in names}
         self.inputs = {name: self._spec(name) for name in names if is_input[name]}

@@ -15,20 +15,20 @@ from flowlane_nodes.models.onnx_header import Header, TensorSpec
 from flowlane_nodes.runtime.libraries import library
 
 _TRIED_BATCH = 2
-_MOST_UNCLAIMED = 2  # a cascade's; a model that is checked and never run must not stay for ever
+_MOST_PRELOADED = 2  # a cascade's; a model that is checked and never run must not stay for ever
 
 Loaded = tuple[Any, tuple[Any, ...] | None]
 """An exported program, or a module with its example inputs."""
 
 # Reading a header takes loading the model, which is then kept for whoever runs it first.
-_unclaimed: dict[tuple[Path, str | None, object], Loaded] = {}
+_preloaded: dict[tuple[Path, str | None, object], Loaded] = {}
 
 
 def import_torch() -> Any:
     return library("torch", "pip install torch")
 
 
-def named(outputs: Any) -> dict[str, Any]:
+def outputs_by_name(outputs: Any) -> dict[str, Any]:
     """A module's result by name: a mapping's keys, or else output0, output1, …"""
     if isinstance(outputs, Mapping):
         return {str(name): value for name, value in outputs.items()}
@@ -36,8 +36,8 @@ def named(outputs: Any) -> dict[str, Any]:
     return {f"output{index}": value for index, value in enumerate(values)}
 
 
-def claim(path: Path, function: str | None, version: object) -> Loaded:
-    return _unclaimed.pop((path, function, version), None) or _load(path, function)
+def take(path: Path, function: str | None, version: object) -> Loaded:
+    return _preloaded.pop((path, function, version), None) or _load(path, function)
 
 
 def _load(path: Path, function: str | None) -> Loaded:
@@ -63,9 +63,9 @@ def _load(path: Path, function: str | None) -> Loaded:
 def read_header(path: Path, function: str | None, version: object) -> Header:
     loaded = _load(path, function)
     header = _examine(*loaded)
-    _unclaimed[path, function, version] = loaded
-    for key in list(_unclaimed)[:-_MOST_UNCLAIMED]:
-        _unclaimed.pop(key, None)
+    _preloaded[path, function, version] = loaded
+    for key in list(_preloaded)[:-_MOST_PRELOADED]:
+        _preloaded.pop(key, None)
     return header
 
 
@@ -75,17 +75,19 @@ def _examine(model: Any, example: tuple[Any, ...] | None) -> Header:
         signature, nodes = model.graph_signature, {node.name: node for node in model.graph.nodes}
         inputs = {name: nodes[name].meta["val"] for name in signature.user_inputs}
         flat = [nodes[name].meta["val"] for name in signature.user_outputs]
-        outputs = named(torch.utils._pytree.tree_unflatten(flat, model.call_spec.out_spec))
+        outputs = outputs_by_name(
+            torch.utils._pytree.tree_unflatten(flat, model.call_spec.out_spec)
+        )
         return _header(inputs, outputs, is_batched=False)
     inputs = {f"input{index}": tensor for index, tensor in enumerate(example)}
     with torch.inference_mode():
         try:
             model = copy.deepcopy(model)  # a module with state should not remember these calls
-            outputs = named(model(*example))
+            outputs = outputs_by_name(model(*example))
         except Exception as error:
             raise ModelError(f"the module cannot run its own example: {error}") from error
         try:
-            doubled = named(model(*(torch.cat([x[:1]] * _TRIED_BATCH) for x in example)))
+            doubled = outputs_by_name(model(*(torch.cat([x[:1]] * _TRIED_BATCH) for x in example)))
             is_batched = all(len(value) == _TRIED_BATCH for value in doubled.values())
         except Exception:  # it takes only the batch that it was given
             is_batched = False

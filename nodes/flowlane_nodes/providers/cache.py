@@ -19,7 +19,7 @@ def cache_path(kind: str, key: Mapping[str, Any]) -> Path:
     return Path(os.environ.get("FLOWLANE_CACHE") or usual, kind, name)
 
 
-def recall(path: Path) -> bytes | None:
+def read_cached(path: Path) -> bytes | None:
     """None if it is missing, cut off or damaged."""
     with suppress(OSError):
         stored = path.read_bytes()
@@ -28,7 +28,7 @@ def recall(path: Path) -> bytes | None:
     return None
 
 
-def remember(path: Path, content: bytes) -> str | None:
+def write_cached(path: Path, content: bytes) -> str | None:
     """Returns why it could not be kept, which costs only time."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from flowlane import Memory, ProviderError, Tensor
 from flowlane_nodes.models import artifact
-from flowlane_nodes.models.inlining import whole
+from flowlane_nodes.models.inlining import inlined
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.providers.base import Compiled, Provider
 from flowlane_nodes.runtime.libraries import NotReady, library
@@ -58,7 +58,7 @@ class OpenVinoProvider(Provider):
     def open(self, model: Model, example: Inputs, batch: int, host: Host) -> "OpenVinoSession":
         if model.header.format == "onnx":
             return OpenVinoSession(self._compiled(model, host.threads), model, self._target)
-        metadata, content = artifact.unpacked(model.path)
+        metadata, content = artifact.unpack(model.path)
         if problem := artifact.mismatch(metadata, self._built_for()):
             raise ProviderError(f"{problem}; compile it again on this machine")
         compiled = _core().import_model(
@@ -84,7 +84,7 @@ class OpenVinoProvider(Provider):
 
     def _compiled(self, model: Model, threads: int) -> Any:
         is_named = model.weights is None and model.path.suffix.lower() == ".onnx"
-        network = _core().read_model(str(model.path) if is_named else whole(model))
+        network = _core().read_model(str(model.path) if is_named else inlined(model))
         if model.dims:
             network.reshape({s.name: [size or -1 for size in s.shape or ()] for s in model.inputs})
         return _core().compile_model(network, self._target, self._config(threads))

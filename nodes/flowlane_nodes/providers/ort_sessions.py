@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flowlane import ModelError, ProviderError
-from flowlane_nodes.models.inlining import whole
+from flowlane_nodes.models.inlining import inlined
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.runtime.libraries import NotReady, onnxruntime
 from flowlane_nodes.runtime.session import Host
@@ -117,7 +117,7 @@ def context_model(model: Model, target: Target) -> bytes:
 
 def _source(model: Model) -> str | bytes:
     has_data_beside = model.weights is not None or model.header.has_external_data
-    return whole(model) if has_data_beside else str(model.path)
+    return inlined(model) if has_data_beside else str(model.path)
 
 
 def as_settings(options: Mapping[str, Any]) -> dict[str, str]:

@@ -14,9 +14,9 @@ from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.gpu.transfer import Transfers
 from flowlane_nodes.models import artifact
 from flowlane_nodes.models.model import Model
-from flowlane_nodes.models.tensorrt_engine import Engine, must, tensorrt
+from flowlane_nodes.models.tensorrt_engine import Engine, require, tensorrt
 from flowlane_nodes.providers.base import Compiled
-from flowlane_nodes.providers.cache import cache_path, recall, remember
+from flowlane_nodes.providers.cache import cache_path, read_cached, write_cached
 from flowlane_nodes.providers.gpu import GpuProvider
 from flowlane_nodes.providers.tensorrt_builder import Profile, build, built_for
 from flowlane_nodes.runtime.session import Host, Inputs
@@ -63,7 +63,7 @@ class TensorRtProvider(GpuProvider):
             return self.lane(device, runner, model, example, batch, host)
 
         if model.header.format == "tensorrt":
-            metadata, plan = artifact.unpacked(model.path)
+            metadata, plan = artifact.unpack(model.path)
             if problem := artifact.mismatch(metadata, built_for(device)):
                 raise ProviderError(f"{problem}; compile it again on this machine")
             return lane(plan)
@@ -75,14 +75,14 @@ class TensorRtProvider(GpuProvider):
             "shapes": profiles,
         }
         path, uncached = cache_path("tensorrt", key), shared(host, _UncachedEngine)
-        if (kept := uncached.plan or recall(path)) is not None:
+        if (kept := uncached.plan or read_cached(path)) is not None:
             try:
                 return lane(kept)
             except ProviderError as error:
                 host.event("engine_stale", "warning", reason=str(error))
         host.event("engine_building", "warning", reason="this may take minutes, and is done once")
         plan = build(model, profiles, self._fp16)
-        if problem := remember(path, plan):
+        if problem := write_cached(path, plan):
             uncached.plan = plan
             host.event("cache_failed", "warning", reason=problem)
         return lane(plan)
@@ -121,7 +121,7 @@ class _TensorRtRunner:
     def __init__(self, engine: Engine, transfers: Transfers) -> None:
         self._engine, self._transfers, self._stream = engine, transfers, transfers.stream
         self._contexts: dict[int, Any] = {}
-        self._growing = _growing_outputs(transfers)
+        self._allocator = _output_allocator(transfers)
         self._profiles: dict[int, int] = {}
 
     def _prepare(self, key: int, inputs: Mapping[str, Tensor]) -> None:
@@ -129,49 +129,51 @@ class _TensorRtRunner:
         unused = [profile for profile in fitting if profile not in self._profiles.values()]
         profile = fitting[-1] if key == _EAGER else (unused or fitting)[0]
         if key not in self._contexts:
-            self._contexts[key] = must(
+            self._contexts[key] = require(
                 self._engine.native.create_execution_context(), "make a context"
             )
         if self._profiles.get(key) != profile:
             self._profiles[key], handle = profile, self._stream.handle
-            must(
+            require(
                 self._contexts[key].set_optimization_profile_async(profile, handle), "set a profile"
             )
         for name, tensor in inputs.items():
-            must(
+            require(
                 self._contexts[key].set_input_shape(name, tensor.shape), f"give '{name}' its shape"
             )
-        self._point(key, inputs)
+        self._set_addresses(key, inputs)
 
-    def _point(self, key: int, tensors: Mapping[str, Tensor]) -> None:
+    def _set_addresses(self, key: int, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():
-            must(self._contexts[key].set_tensor_address(name, tensor.address), f"bind '{name}'")
+            require(self._contexts[key].set_tensor_address(name, tensor.address), f"bind '{name}'")
 
     def bind(self, key: int, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
         self._prepare(key, inputs)
-        self._point(key, outputs)
+        self._set_addresses(key, outputs)
 
     def launch(self, key: int) -> None:
-        must(self._contexts[key].execute_async_v3(self._stream.handle), "queue its CUDA work")
+        require(self._contexts[key].execute_async_v3(self._stream.handle), "queue its CUDA work")
 
     def eager(self, inputs: Arrays) -> Arrays:
         uploaded = {name: self._transfers.to_device(array) for name, array in inputs.items()}
         self._prepare(_EAGER, uploaded)
-        outputs, growing = {}, self._growing
-        growing.shapes.clear()
+        outputs, allocator = {}, self._allocator
+        allocator.shapes.clear()
         for name, spec in self._engine.outputs.items():
             shape = tuple(self._contexts[_EAGER].get_tensor_shape(name))
             if min(shape, default=0) >= 0:
                 outputs[name] = self._transfers.empty(shape, spec.dtype)
             else:  # it depends on the data
-                must(self._contexts[_EAGER].set_output_allocator(name, growing), f"bind '{name}'")
-        self._point(_EAGER, outputs)
+                require(
+                    self._contexts[_EAGER].set_output_allocator(name, allocator), f"bind '{name}'"
+                )
+        self._set_addresses(_EAGER, outputs)
         with self._stream.working():
             self.launch(_EAGER)
-        for name, shape in growing.shapes.items():
-            dtype, block = self._engine.outputs[name].dtype, growing.blocks[name]
+        for name, shape in allocator.shapes.items():
+            dtype, block = self._engine.outputs[name].dtype, allocator.blocks[name]
             outputs[name] = Tensor.from_device(block.address, shape, dtype, block.device, block)
-        growing.blocks.clear()
+        allocator.blocks.clear()
         return {name: tensor.to_host().numpy() for name, tensor in outputs.items()}
 
     def close(self) -> None:
@@ -179,7 +181,7 @@ class _TensorRtRunner:
         self._engine.close()
 
 
-def _growing_outputs(transfers: Transfers) -> Any:
+def _output_allocator(transfers: Transfers) -> Any:
     base = tensorrt().IOutputAllocator
 
     class Allocator(base):  # type: ignore[misc, valid-type]

@@ -86,7 +86,10 @@ def _run(module: Any, arrays: Arrays, device: str) -> Arrays:
     with torch.inference_mode():
         # torch has no read-only tensors, and a module may work in place.
         inputs = [torch.tensor(array, device=device) for array in arrays.values()]
-        return {name: x.cpu().numpy() for name, x in torch_source.named(module(*inputs)).items()}
+        return {
+            name: x.cpu().numpy()
+            for name, x in torch_source.outputs_by_name(module(*inputs)).items()
+        }
 
 
 class _CpuSession:
@@ -152,7 +155,7 @@ class _TorchRunner:
     def _forward(self, key: int) -> None:
         inputs, outputs = self._buffers[key]
         with self._torch.no_grad():
-            for name, value in torch_source.named(self._module(*inputs)).items():
+            for name, value in torch_source.outputs_by_name(self._module(*inputs)).items():
                 outputs[name].copy_(value)
 
     def close(self) -> None:

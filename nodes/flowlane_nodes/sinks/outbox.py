@@ -12,10 +12,10 @@ from typing import NamedTuple
 from flowlane import Context
 from flowlane.config import redact
 
-_AT_ONCE = 100
+_BATCH_SIZE = 100
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
-_TELL_EVERY = 60.0
-_PARTING = 1.0  # for what is left when a run is stopped
+_WARN_EVERY = 60.0
+_GRACE_SECONDS = 1.0  # for what is left when a run is stopped
 
 
 class Message(NamedTuple):
@@ -42,10 +42,10 @@ class Outbox:
         self._queue: deque[Message] = deque()
         self._changed = threading.Condition()
         self._taken = self._sent = self._overflowed = self._rejected = 0
-        self._told: dict[str, float] = {}
+        self._warned_at: dict[str, float] = {}
         self._problem: str | None = None
-        self._loop, self._has_mail = asyncio.new_event_loop(), asyncio.Event()
-        # aiomqtt leaves futures behind when a connection breaks, which `_note` has told of.
+        self._loop, self._has_messages = asyncio.new_event_loop(), asyncio.Event()
+        # aiomqtt leaves futures behind when a connection breaks, which is reported already.
         self._loop.set_exception_handler(lambda loop, context: None)
         self._is_closing = asyncio.Event()
         self._task = self._loop.create_task(self._deliver())
@@ -62,21 +62,21 @@ class Outbox:
                 self._queue.popleft()
             self._overflowed += excess
         if excess:
-            self._tell("sink_overflow", overflowed=self._overflowed)
+            self._warn_throttled("sink_overflow", overflowed=self._overflowed)
         if messages:
-            self._loop.call_soon_threadsafe(self._has_mail.set)
+            self._loop.call_soon_threadsafe(self._has_messages.set)
 
     def close(self) -> None:
         """After a normal end, deliver the rest for as long as the receiver goes on taking it."""
         is_finished = self._ctx.stats().state == "finished"
-        last = math.inf if is_finished else time.monotonic() + _PARTING
+        last = math.inf if is_finished else time.monotonic() + _GRACE_SECONDS
         self._loop.call_soon_threadsafe(self._is_closing.set)
         with self._changed:
             while self._unsent():
                 if not self._changed.wait(min(self._timeout, last - time.monotonic())):
                     break
         self._loop.call_soon_threadsafe(self._task.cancel)
-        self._thread.join(_PARTING)
+        self._thread.join(_GRACE_SECONDS)
         lost = {"overflowed": self._overflowed, "rejected": self._rejected}
         lost["unsent"] = self._unsent()
         level = "warning" if any(lost.values()) else "info"
@@ -104,7 +104,7 @@ class Outbox:
             except Exception as error:
                 if self._task.cancelling():
                     return
-                self._note(redact(str(error)) or type(error).__name__)
+                self._report_problem(redact(str(error)) or type(error).__name__)
             await asyncio.sleep(_FIRST_PAUSE)
             with suppress(TimeoutError):  # at the end, there is no time for long pauses
                 await asyncio.wait_for(self._is_closing.wait(), pause - _FIRST_PAUSE)
@@ -112,25 +112,27 @@ class Outbox:
 
     async def _next(self) -> list[Message]:
         while True:
-            self._has_mail.clear()
+            self._has_messages.clear()
             with self._changed:
                 if self._queue:
-                    return [self._queue.popleft() for _ in range(min(_AT_ONCE, len(self._queue)))]
-            await self._has_mail.wait()
+                    return [
+                        self._queue.popleft() for _ in range(min(_BATCH_SIZE, len(self._queue)))
+                    ]
+            await self._has_messages.wait()
 
     async def _send(self, send: Send, messages: list[Message]) -> None:
         try:
             await send(messages)
         except Rejected as error:
             self._rejected += len(messages)
-            self._tell("sink_rejected", reason=str(error), rejected=self._rejected)
+            self._warn_throttled("sink_rejected", reason=str(error), rejected=self._rejected)
         else:
             self._sent += len(messages)
-        self._note(None)
+        self._report_problem(None)
         with self._changed:
             self._changed.notify_all()
 
-    def _note(self, problem: str | None) -> None:
+    def _report_problem(self, problem: str | None) -> None:
         """Only changes, since a receiver may be away for weeks."""
         if problem is None and self._problem is not None:
             self._ctx.event("sink_reconnected")
@@ -138,7 +140,7 @@ class Outbox:
             self._ctx.event("sink_reconnecting", "warning", host=self._host, reason=problem)
         self._problem = problem
 
-    def _tell(self, name: str, **fields: object) -> None:
-        if time.monotonic() > self._told.get(name, -math.inf) + _TELL_EVERY:
-            self._told[name] = time.monotonic()
+    def _warn_throttled(self, name: str, **fields: object) -> None:
+        if time.monotonic() > self._warned_at.get(name, -math.inf) + _WARN_EVERY:
+            self._warned_at[name] = time.monotonic()
             self._ctx.event(name, "warning", **fields)

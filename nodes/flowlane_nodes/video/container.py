@@ -13,7 +13,7 @@ from av.stream import Disposition
 
 from flowlane import StreamError
 from flowlane_nodes.video.locations import STANDARD_INPUT, WEB_SCHEMES, is_webcam, scheme_of
-from flowlane_nodes.video.network import Connection, spellings
+from flowlane_nodes.video.network import Connection, url_variants
 from flowlane_nodes.video.spool import downloaded, standard_input
 
 Packet: TypeAlias = "av.Packet[Any]"
@@ -82,10 +82,10 @@ def _open_local(source: Any) -> InputContainer:
 
 def _open_url(url: str, connection: Connection) -> InputContainer:
     options = connection.options(url)
-    for spelling in spellings(url):
+    for variant in url_variants(url):
         start = time.monotonic()
         try:
-            return _open(spelling, container_options=options, timeout=connection.timeout)
+            return _open(variant, container_options=options, timeout=connection.timeout)
         except av.FFmpegError as error:
             problem = connection.explain(error, url, time.monotonic() - start)
     raise problem

@@ -81,38 +81,38 @@ class HardwareDecoder:
             RuntimeError,
             ValueError,
         ) as error:
-            self._give_up(str(error))
+            self._fall_back(str(error))
 
     def decode(self, packet: Packet) -> list[Any]:
         if self._codec is None:
             return self._track.decode(packet)
         if self._orientation is None:
-            return self._try(packet)
+            return self._decode_both(packet)
         try:
             with capture_lock.shared():
-                return [self._keep(picture) for picture in self._codec.decode(packet)]
+                return [self._copy_to_pool(picture) for picture in self._codec.decode(packet)]
         except (av.ExternalError, av.MemoryError) as error:  # which are no damage in the file
             raise DeviceError(f"NVDEC has failed: {error.strerror}") from None
 
-    def _try(self, packet: Packet) -> list[Any]:
+    def _decode_both(self, packet: Packet) -> list[Any]:
         self._from_software += self._track.decode(packet)
         try:
             with capture_lock.shared():
                 self._from_hardware += self._codec.decode(packet)
         except av.FFmpegError as error:
-            return self._give_up(f"NVDEC cannot decode this stream: {error.strerror}")
+            return self._fall_back(f"NVDEC cannot decode this stream: {error.strerror}")
         if not (self._from_software and self._from_hardware):
             is_over = not packet.size or len(self._from_software) > _LONGEST_TRIAL
-            return self._give_up("NVDEC gave no frame") if is_over else []
+            return self._fall_back("NVDEC gave no frame") if is_over else []
         if problem := _unusable(self._from_hardware[0]):
-            return self._give_up(problem)
+            return self._fall_back(problem)
         self._orientation = Orientation.of(self._from_software[0])
         with capture_lock.shared():
-            kept = [self._keep(picture) for picture in self._from_hardware]
+            kept = [self._copy_to_pool(picture) for picture in self._from_hardware]
         self._from_software, self._from_hardware = [], []
         return kept
 
-    def _keep(self, picture: av.VideoFrame) -> Any:
+    def _copy_to_pool(self, picture: av.VideoFrame) -> Any:
         """A copy in our pool, since FFmpeg's has few frames, and frees them when it pleases."""
         assert self._stream is not None
         assert self._orientation is not None
@@ -129,7 +129,7 @@ class HardwareDecoder:
                 self._stream.copy_rows(target, plane.buffer_ptr, plane.line_size, width, rows)
         return DevicePicture(picture, pixels, self._orientation)
 
-    def _give_up(self, reason: str) -> list[Any]:
+    def _fall_back(self, reason: str) -> list[Any]:
         self._ctx.event("device_fallback", "warning", work="decoding", reason=reason)
         pictures, self._from_software = self._from_software, []
         self.close()

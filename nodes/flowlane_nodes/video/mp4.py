@@ -36,16 +36,16 @@ class Mp4File:
         with self._writing():
             (self._encoder or self._open(frame, seconds)).write(frame, seconds)
             if self._sound is not None:
-                self._carry(self._sound.write_until, seconds - self._zero)
+                self._write_sound(self._sound.write_until, seconds - self._zero)
 
     def close(self) -> None:
         with self._writing(), self._files:
             if self._encoder is not None:
                 length = self._encoder.finish()
                 if self._sound is not None:
-                    self._carry(self._sound.finish, length)
+                    self._write_sound(self._sound.finish, length)
 
-    def _carry(self, write: Callable[[float], None], seconds: float) -> None:
+    def _write_sound(self, write: Callable[[float], None], seconds: float) -> None:
         try:
             write(seconds)
         except ValueError as error:  # which a full disk is not

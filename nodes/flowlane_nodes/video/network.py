@@ -65,7 +65,7 @@ class Connection(NamedTuple):
         return Unreachable(f"the connection to {host} failed: {error.strerror}")
 
 
-def spellings(url: str) -> list[str]:
+def url_variants(url: str) -> list[str]:
     """RTMP has no one way to log in: some servers challenge, and others read the query."""
     parts = urlsplit(url)
     if not parts.scheme.startswith("rtmp") or parts.username is None:

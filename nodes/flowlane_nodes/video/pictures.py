@@ -13,8 +13,8 @@ from flowlane_nodes.video.container import Packet
 
 _HDR = {16: "PQ", 18: "HLG"}  # by AVColorTransferCharacteristic
 _HELD_AT_MOST = 32  # frames, by a decoder
-_TOLD_AT_ONCE = 10
-_TELL_EVERY = 60.0
+_ALWAYS_REPORTED = 10
+_REPORT_EVERY = 60.0
 _MISSING_SECONDS = 0.5  # less may be the header's rounding
 
 
@@ -27,8 +27,8 @@ class Inspector:
 
     def __init__(self, ctx: Context, strict: bool) -> None:
         self._ctx, self._strict = ctx, strict
-        self._count = self._told = 0
-        self._told_at = 0.0
+        self._count = self._reported = 0
+        self._reported_at = 0.0
         self._reason = ""
         self._is_hdr = False
         self.awaited: deque[int] = deque(maxlen=_HELD_AT_MOST)  # stamps of the latest packets
@@ -65,12 +65,12 @@ class Inspector:
         if self._strict:
             raise Damaged(f"it is damaged: {reason}")
         self._count, self._reason = self._count + 1, reason
-        if self._count <= _TOLD_AT_ONCE or time.monotonic() > self._told_at + _TELL_EVERY:
+        if self._count <= _ALWAYS_REPORTED or time.monotonic() > self._reported_at + _REPORT_EVERY:
             self.tell()
 
     def tell(self) -> None:
-        if self._count > self._told:
-            self._told, self._told_at = self._count, time.monotonic()
+        if self._count > self._reported:
+            self._reported, self._reported_at = self._count, time.monotonic()
             self._ctx.event("damaged_packet", "warning", reason=self._reason, count=self._count)
 
     def check_whole(

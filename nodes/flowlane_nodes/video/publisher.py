@@ -14,7 +14,7 @@ from flowlane_nodes.video.encoder import Encoder
 from flowlane_nodes.video.locations import host_of
 from flowlane_nodes.video.network import Connection, Refused
 
-_LINK = Connection(timeout=2.0)
+_CONNECTION = Connection(timeout=2.0)
 _RETRY_EVERY = 1.0
 _QUEUED = 8
 
@@ -37,15 +37,17 @@ class Publisher:
         if self._fatal is not None:
             raise self._fatal
         try:
-            self._frames.put((frame, seconds), self._problem is None, _LINK.timeout / 2)
+            self._frames.put((frame, seconds), self._problem is None, _CONNECTION.timeout / 2)
         except queue.Full:
             self._report(self._problem or f"{host_of(self._url)} is not taking frames", unsent=1)
 
     def close(self) -> None:
         self._is_closing = True
         with suppress(queue.Full):
-            self._frames.put(None, self._problem is None, _LINK.timeout)
-        self._thread.join(2 * _LINK.timeout if self._problem is None else _LINK.timeout / 4)
+            self._frames.put(None, self._problem is None, _CONNECTION.timeout)
+        self._thread.join(
+            2 * _CONNECTION.timeout if self._problem is None else _CONNECTION.timeout / 4
+        )
         if self._fatal is not None:
             raise self._fatal
         if unsent := self._unsent + self._frames.qsize() * (self._problem is not None):
@@ -70,7 +72,9 @@ class Publisher:
         if not self._server_answers():
             return f"{host_of(self._url)} does not answer"
         start = time.monotonic()
-        output = av.open(str(self._url), "w", "rtsp", container_options=_LINK.options(self._url))
+        output = av.open(
+            str(self._url), "w", "rtsp", container_options=_CONNECTION.options(self._url)
+        )
         try:
             encoder = Encoder(output, item[0], self._crf, self._ctx.threads, live=True)
             while item is not None:
@@ -81,7 +85,7 @@ class Publisher:
                 item = None if self._is_closing and self._frames.empty() else self._frames.get()
             return None
         except av.FFmpegError as error:
-            problem = _LINK.explain(error, self._url, time.monotonic() - start)
+            problem = _CONNECTION.explain(error, self._url, time.monotonic() - start)
         finally:
             with suppress(av.FFmpegError):
                 output.close()
@@ -94,7 +98,7 @@ class Publisher:
         with suppress(OSError, ValueError):
             parts = urlsplit(self._url)
             address = parts.hostname, parts.port or 554
-            with socket.create_connection(address, _LINK.timeout) as server:
+            with socket.create_connection(address, _CONNECTION.timeout) as server:
                 request = f"OPTIONS rtsp://{host_of(self._url)} RTSP/1.0\r\nCSeq: 1\r\n\r\n"
                 server.sendall(request.encode())
                 return server.recv(64).startswith(b"RTSP/")
