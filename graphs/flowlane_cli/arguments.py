@@ -54,7 +54,7 @@ def load_graph(graph: str, model: str | None, settings: list[str] | None) -> flo
 
 
 def played(streams: list[Stream], realtime: bool, loop: bool, limit: str | None) -> list[Stream]:
-    """The streams as --realtime, --loop and --max-latency ask."""
+    """Return the streams with --realtime, --loop and --max-latency applied."""
     changes: dict[str, Any] = {"realtime": True} if realtime else {}
     changes |= {"loop": True} if loop else {}
     changes |= {} if limit is None else {"max_latency": seconds("--max-latency", limit)}
@@ -96,7 +96,7 @@ def seconds(flag: str, duration: str) -> float:
 
 
 def share(flag: str, percent: str, most: float = math.inf) -> float:
-    """The sign is required, since a bare 1 could be all or a hundredth."""
+    """Parse a percentage as a share. It needs its sign, as a bare 1 could be all or a hundredth."""
     value = Text(percent.strip().removesuffix("%")).guess()
     is_percent = percent.strip().endswith("%") or value == 0
     if not (is_percent and type(value) in (int, float) and 0 <= value <= 100 * most):

@@ -57,6 +57,8 @@ _METHOD = (
 
 
 class Format(StrEnum):
+    """Whose JSON format `bench` writes."""
+
     flowlane = "flowlane"
     inferedge = "inferedge"
 
@@ -155,7 +157,7 @@ def _size(text: str) -> tuple[int, int]:
 
 
 def _time_all(jobs: list[Job]) -> tuple[list[tuple[Job, "Timing"]], list[dict[str, Any]]]:
-    """One case that cannot run does not cost the others."""
+    """Time each case, and return the timings and the failures. Raise only if all of them fail."""
     timed, errors = [], []
     for job in jobs:
         try:

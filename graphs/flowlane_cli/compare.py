@@ -15,6 +15,8 @@ _RUNS = "a run's folder, a folder of repeated runs, or a quoted pattern."
 
 
 class Topic(StrEnum):
+    """A check that --skip can leave out."""
+
     throughput = "throughput"
     latency = "latency"
     agreement = "agreement"

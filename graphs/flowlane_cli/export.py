@@ -14,12 +14,16 @@ from flowlane_cli.terminal import print_json, refusing_bad_input, visible, warn
 
 
 class Table(StrEnum):
+    """The rows that a CSV export holds."""
+
     results = "results"
     evidence = "evidence"
     events = "events"
 
 
 class Format(StrEnum):
+    """The format that `export` writes."""
+
     csv = "csv"
     coco = "coco"
     mot = "mot"

@@ -14,7 +14,7 @@ def refuse_to_replace(path: Path, overwrite: bool) -> None:
 
 
 def write_file(path: Path, content: str | Iterable[bytes]) -> None:
-    """All of it or nothing."""
+    """Write a file atomically, making its folder if need be."""
     if isinstance(content, str):
         content = [content.encode(errors="backslashreplace")]
     try:

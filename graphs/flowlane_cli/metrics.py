@@ -8,7 +8,7 @@ from flowlane import GraphError, Run
 
 @contextmanager
 def serving_metrics(run: Run, host: str, port: int) -> Iterator[int]:
-    """Yields the port, which the system chooses if it is given as 0."""
+    """Serve the run's metrics, and yield the port, which the system chooses if it is 0."""
     collector = run.metrics()
     import prometheus_client
 

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 
 
 def latency_of(samples: Sequence[float]) -> dict[str, float]:
-    """Percentiles are nearest-rank, so each is a sample. The deviation divides by their number."""
+    """Return the mean, extremes, deviation and percentiles that `bench` and InferEdge state.
+
+    Those formats define percentiles as nearest-rank, so each is a sample. The deviation divides by
+    the number of samples.
+    """
     ordered = sorted(samples)
     figures = {"mean": statistics.fmean(ordered), "min": ordered[0], "max": ordered[-1]}
     figures["std"] = statistics.pstdev(ordered)

@@ -100,7 +100,10 @@ def _stream() -> Schema:
 
 
 def _options(options: Mapping[str, Option], definitions: Schema) -> Schema:
-    """Most options also take a text: a param, a duration with its unit, a list with commas."""
+    """Return the schema of a node's options.
+
+    Most also take a text: a param, a duration with its unit, a list with commas.
+    """
     properties: Schema = {}
     for name, option in options.items():
         properties[name] = {}

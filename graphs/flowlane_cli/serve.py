@@ -113,7 +113,10 @@ def serve(
 
 
 def _refuse_missing(streams: list[Stream]) -> None:
-    """A stream that fails does not end a server, so a mistyped path would pass unnoticed."""
+    """Raise for a path that does not exist.
+
+    A stream that fails does not end a server, so a mistyped path would pass unnoticed.
+    """
     for source in (stream.source for stream in streams):
         is_path = not re.search(r"://|\$\{env:|^[0-9]+$|^-$|^/dev/|^~", source)
         if is_path and not os.path.exists(source):

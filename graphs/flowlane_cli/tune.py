@@ -124,7 +124,7 @@ def tune(
 
 
 def _obstacle(search: "Search", limit_ms: float | None) -> str | None:
-    """Why even the best settings are not worth writing."""
+    """Return why even the best settings are not worth writing, or None."""
     best = search.figures(search.best)
     if best.failed == 1 or not best.fps:
         return best.failure or "no frame was done within a trial; raise --budget"

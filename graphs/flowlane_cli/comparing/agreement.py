@@ -17,6 +17,8 @@ Found = list[dict[str, Any]]
 
 @dataclass
 class Tally:
+    """Counts of the detections or classes that two runs do and do not share."""
+
     matched: int = 0
     missed: int = 0
     extra: int = 0
@@ -29,7 +31,10 @@ class Tally:
 
 
 def agreement(first: StoredRun, second: StoredRun, names: Mapping[str, str], iou: float) -> Tally:
-    """Over the frames that the first did: what it found in one that the second lost is missed."""
+    """Count how far two runs agree, over the frames that the first did.
+
+    What the first found in a frame that the second lost counts as missed.
+    """
     tally, ends = Tally(), {}
     if first.summary.state == second.summary.state == "stopped":  # they never get equally far
         ends = _ends(second)
@@ -60,7 +65,7 @@ def agreement(first: StoredRun, second: StoredRun, names: Mapping[str, str], iou
 
 
 def _ends(run: StoredRun) -> dict[str, int]:
-    """The last frame that each stopped stream had its chance at, even if it lost that frame."""
+    """Return the last frame that each stopped stream reached, even if it lost that frame."""
     stopped = {name for name, stream in run.summary.streams.items() if stream.state == "stopped"}
     ends: dict[str, int] = {}
     for report in run.reports():
@@ -74,7 +79,7 @@ def _ends(run: StoredRun) -> dict[str, int]:
 
 
 def _found(value: Any) -> Found:
-    """Detections, or the best of a frame's classes. Other outputs are not compared."""
+    """Return an output's detections, or the best of its classes. Others are not compared."""
     if not (isinstance(value, list) and value and isinstance(value[0], dict)):
         return []
     return [] if "label" not in value[0] else value if "box" in value[0] else value[:1]
@@ -93,12 +98,12 @@ def _count(ours: Found, theirs: Found, iou: float, tally: Tally) -> None:
 
 
 def _labels(row: dict[str, Any]) -> str:
-    """With those that a second model has added."""
+    """Return a key of a row's label, and of those that a second model has added."""
     return repr([row["label"], *sorted(v for v in row.values() if isinstance(v, str))])
 
 
 def _matches(ours: Found, theirs: Found, least: float) -> int:
-    """One to one, the closest pairs first."""
+    """Count the detections that match one to one, taking the closest pairs first."""
     boxes = [[row["box"] for row in rows] for rows in (ours, theirs)]
     labels = [np.array([_labels(row) for row in rows]) for rows in (ours, theirs)]
     overlap = np.where(labels[0][:, None] == labels[1], box_iou(*boxes), -1)

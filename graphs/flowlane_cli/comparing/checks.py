@@ -20,6 +20,8 @@ _NOT_COMPARABLE = "the outputs differ, and hold no detections or classes; add th
 
 
 class Check(NamedTuple):
+    """One figure of a comparison, with its verdict."""
+
     name: str
     verdict: Verdict
     baseline: float | None = None
@@ -68,7 +70,7 @@ def latency(old: Sequence[StoredRun], new: Sequence[StoredRun], limit: float) ->
 def _compare_figure(
     name: str, old: Sequence[float], new: Sequence[float], *, sign: int, allowed: float
 ) -> Check:
-    """On logarithms, since noise and slowdowns both multiply."""
+    """Judge a figure's change on logarithms, since noise and slowdowns both multiply."""
     logs = [[math.log(max(value, _SMALLEST)) for value in side] for side in (old, new)]
     before, after = map(statistics.fmean, logs)
     worse, noise = sign * (after - before), None
@@ -84,7 +86,10 @@ def _compare_figure(
 
 
 def _are_apart(logs: Sequence[Sequence[float]], sign: int, allowed: float) -> bool:
-    """With three or four runs, Student's bound is wide enough to excuse half the speed."""
+    """Return whether every new run is clearly worse than every old one.
+
+    With three or four runs, Student's bound is wide enough to excuse half the speed.
+    """
     old, new = ([sign * value for value in side] for side in logs)
     return min(new) - max(old) > max(allowed, max(old) - min(old), max(new) - min(new))
 
@@ -98,7 +103,10 @@ def _verdict(worse: float, allowed: float, noise: float) -> Verdict:
 def detections(
     old: Sequence[StoredRun], new: Sequence[StoredRun], least: float, iou: float
 ) -> Check:
-    """Each candidate against a baseline in turn. The noise is what the baselines differ by."""
+    """Check each candidate's detections against a baseline's, taking the baselines in turn.
+
+    The noise is what the baselines differ by.
+    """
     streams = old[0].summary.streams.values()
     if any(s.live and not (s.fingerprint or "").startswith("file") for s in streams):
         return Check("agreement", "skipped", detail="a camera never shows the same frames twice")

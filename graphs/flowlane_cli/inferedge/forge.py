@@ -30,6 +30,8 @@ _PLACES = {
 
 
 class Handoff(NamedTuple):
+    """What a Forge manifest or metadata file says about a model."""
+
     path: Path
     model_path: str
     engine: str
@@ -76,6 +78,6 @@ def _at(data: Any, place: str) -> Any:
 
 
 def locate(name: str, named_in: Path) -> str:
-    """InferEdge's paths start at the working folder. Failing that, they may start at its file."""
+    """Resolve one of InferEdge's paths from the working folder, or else from the file naming it."""
     beside = named_in.parent / name
     return str(beside) if not Path(name).exists() and beside.exists() else name

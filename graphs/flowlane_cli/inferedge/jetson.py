@@ -30,7 +30,7 @@ class Jetson(NamedTuple):
         }
 
     def evidence(self) -> dict[str, Any]:
-        """With the log as it is now, so call it after the work."""
+        """Return the settings, and a summary of the log as it is now. Call it after the work."""
         summary = summarise(()) | {"status": "unavailable" if self.log else "not_provided"}
         if self.log is not None and self.log.is_file():
             try:

@@ -34,6 +34,8 @@ def provider_for(engine: str, device: str) -> str:
 
 
 class Job(NamedTuple):
+    """One case for `bench` to time."""
+
     model: str | None
     warmup: int
     runs: int
@@ -58,13 +60,13 @@ class Job(NamedTuple):
 
     @property
     def stated_precision(self) -> Precision | None:
-        """InferEdge's results always state one."""
+        """The precision that the result will state. InferEdge's results always state one."""
         usual = Precision.fp32 if self.is_inferedge else None
         return self.precision or (self.handoff.precision if self.handoff else usual)
 
     @property
     def wanted_device(self) -> str:
-        """The request's or the hand-off's, unless the command line chose how to run."""
+        """The device that the request or hand-off names, unless the command line overrules it."""
         is_overruled = self.provider is not None or "target" in self.options
         named = self.handoff.device if self.handoff and not is_overruled else ""
         return (self.device or named).lower()
@@ -111,7 +113,7 @@ class Job(NamedTuple):
         return timing
 
     def _options_of(self, provider: str) -> dict[str, Any]:
-        """A provider that can choose its precision is held to the one that will be stated."""
+        """Return a provider's options, which hold it to the stated precision if it can choose."""
         options = dict(self.options)
         if provider == "openvino" and self.wanted_device:  # left to itself, it takes the CPU
             options["target"] = self.wanted_device
@@ -124,7 +126,7 @@ class Job(NamedTuple):
         return options
 
     def backend(self, timing: "Timing") -> tuple[str, str]:
-        """InferEdge's engine and device, for what really ran."""
+        """Return InferEdge's names for the engine and device that really ran."""
         other = timing.provider, str(timing.model.get("device", "unknown")).lower()
         engine, device = _BACKENDS.get(timing.provider, other)
         named = self.device or (self.handoff.device if self.handoff else "")

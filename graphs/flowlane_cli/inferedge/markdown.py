@@ -11,6 +11,8 @@ from flowlane_cli.inferedge.documents import Invalid, Side, Word, checked, read_
 
 
 class _Tegrastats(Struct):
+    """A result's summary of a tegrastats log."""
+
     status: str = "not_provided"
     sample_count: int = 0
     ram_used_mb_avg: float = 0
@@ -22,18 +24,22 @@ class _Tegrastats(Struct):
 
 
 class _Jetson(Struct):
+    """A result's Jetson evidence."""
+
     power_mode: str = "unknown"
     jetson_clocks: str = "unknown"
     tegrastats_summary: _Tegrastats = field(default_factory=_Tegrastats)
 
 
 class _Calls(Struct):
+    """A result's counts of warm-up and timed calls."""
+
     warmup: int | None = None
     runs: int | None = None
 
 
 class Result(Struct):
-    """Lab's older results lack much that Runtime's have."""
+    """An InferEdge result. Lab's older ones lack much that Runtime's have."""
 
     engine_backend: Word
     device_name: Word

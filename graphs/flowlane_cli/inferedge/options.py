@@ -8,6 +8,8 @@ import typer
 
 
 class Precision(StrEnum):
+    """A precision, as InferEdge names it."""
+
     fp32 = "fp32"
     fp16 = "fp16"
     int8 = "int8"

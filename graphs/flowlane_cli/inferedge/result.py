@@ -34,7 +34,10 @@ def save(job: Job, timing: "Timing", out: Path | None) -> tuple[Path, dict[str, 
 
 
 def _free_name(result: dict[str, Any]) -> Path:
-    """`fp32` is a literal in these names. Two results of one second get one each."""
+    """Return an unused path for a result, even for two of one second.
+
+    `fp32` is a literal in these names.
+    """
     shape = f"b{result['batch']}", f"h{result['height']}w{result['width']}"
     moment = re.sub("[-:]", "", result["timestamp"])
     backend = result["engine_backend"], result["device_name"]

@@ -17,10 +17,14 @@ Calls = Annotated[int, Meta(ge=0, le=1_000_000)]
 
 
 class _Summary(Struct):
+    """A request's `input_summary`."""
+
     workflow: Literal["analyze"]
 
 
 class _Options(Struct):
+    """A request's `options`."""
+
     backend: Word
     target: Word
     precision: Precision
@@ -33,6 +37,8 @@ class _Options(Struct):
 
 
 class Request(Struct):
+    """A worker request from Lab."""
+
     job_id: Word
     requested_at: Word
     input_summary: _Summary
@@ -51,7 +57,7 @@ def read_request(path: Path) -> Request:
 
 
 def respond(path: Path, jetson: Jetson) -> dict[str, Any]:
-    """Raises only if the file has no job to answer for."""
+    """Run a request, and return the response. Raise only if the file has no job to answer for."""
     job_id = read_object(path).get("job_id")
     if not (isinstance(job_id, str) and job_id):
         raise Invalid(f"{path}: it has no job_id")

@@ -16,7 +16,7 @@ _TIME_UNITS = ((7200_000, 3600_000, "h"), (300_000, 60_000, "min"), (0, 1000, "s
 
 
 class _Plot:
-    """A frame with a grid, from zero up to a round number."""
+    """A chart's axes and grid, from zero up to a round number."""
 
     def __init__(self, highest: float, height: int) -> None:
         self._height, self._ticks = height, _ticks(highest or 1, 2 if height < 150 else 4)
@@ -55,7 +55,7 @@ def _ticks(highest: float, about: int) -> list[float]:
 
 
 def _label_times(plot: _Plot, start_ms: float, span_ms: float) -> None:
-    """By the run's own clock, as its events are, wherever the evidence that is left begins."""
+    """Label the time axis by the run's own clock, as its events are, wherever evidence begins."""
     _, unit_ms, unit = next(entry for entry in _TIME_UNITS if span_ms >= entry[0])
     step_ms = _ticks(span_ms / unit_ms, 8)[1] * unit_ms
     for index in range(math.ceil(start_ms / step_ms), int((start_ms + span_ms) / step_ms) + 1):
@@ -105,7 +105,7 @@ def latency_distribution(timeline: Timeline) -> Markup:
 
 
 def split_bar(parts: Sequence[tuple[str, float]], whole: float) -> Markup:
-    """For a table's cell: parts side by side, each with its class."""
+    """Draw a bar for a table's cell, of parts side by side, each with its class."""
     bars, left = [], 0.0
     for kind, value in parts:
         width = 240 * value / (whole or 1)
@@ -139,7 +139,7 @@ def graph(facts: Mapping[str, Any], stats: Summary, marked: str | None) -> Marku
 
 
 def _edge(start: tuple[int, int], end: tuple[int, int]) -> Markup:
-    """One that skips columns runs between the rows, so that it is behind no box."""
+    """Draw an edge. One that skips columns runs between the rows, so that it is behind no box."""
     x1, x2 = start[0] + _BOX_WIDTH, end[0]
     y1, y2, half = start[1] + _BOX_HEIGHT // 2, end[1] + _BOX_HEIGHT // 2, _GAP_X // 2
     path = f"M{x1} {y1}"

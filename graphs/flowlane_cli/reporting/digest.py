@@ -55,7 +55,7 @@ class Timeline:
         ]
 
     def distribution(self, most: int) -> list[tuple[float, float, int]]:
-        """Up to `most` ranges of latency of equal width on a log scale, with their counts."""
+        """Return up to `most` ranges of latency, of equal width on a log scale, with counts."""
         counts = self.latencies.sum(axis=0)
         if not (used := np.flatnonzero(counts)).size:
             return []
@@ -72,6 +72,8 @@ def _centre(index: float) -> float:
 
 
 class Digest:
+    """What the report needs of a run's evidence: its timeline, losses, batches and events."""
+
     def __init__(self, reports: Iterable[FrameReport | Event], batched: list[str]) -> None:
         self.timeline = Timeline()
         self.losses: Counter[tuple[str, ...]] = Counter()  # by stream, outcome, node and reason
@@ -113,7 +115,7 @@ class Digest:
 
 
 def _count(counts: Counter[tuple[str, ...]], key: tuple[str, ...]) -> None:
-    """Each failure may have a text of its own."""
+    """Count a key, or count it among the others once there are too many: failures' texts vary."""
     if key not in counts and len(counts) >= _MOST_KINDS:
         key = (OTHERS, key[1], *[""] * (len(key) - 2))
     counts[key] += 1

@@ -10,11 +10,14 @@ _LONGEST_CELL = 200
 
 
 class Markup(str):
-    pass
+    """Text that is already HTML, and so is not escaped again."""
 
 
 def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
-    """A child is a text, Markup, None or an iterable of those. `class_` gives `class`."""
+    """Make an element. A child is a text, Markup, None or an iterable of those.
+
+    The attribute `class_` gives `class`.
+    """
     settings = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"'
         for key, value in attributes.items()
@@ -36,7 +39,7 @@ def _content(child: Any) -> str:
 
 
 def shortened(text: str, most: int = _LONGEST_CELL) -> str:
-    """In the middle, since a path's end tells as much as its start."""
+    """Shorten a text in the middle, since a path's end tells as much as its start."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
@@ -47,7 +50,7 @@ def number(value: float | None) -> str:
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[Any]], most: int = 200) -> Markup:
-    """Numbers stand to the right, and rows beyond `most` are only counted."""
+    """Make a table, with numbers aligned to the right. Rows beyond `most` are only counted."""
     kinds = [
         "number" if any(isinstance(row[column], int | float) for row in rows[:most]) else None
         for column in range(len(head))

@@ -109,7 +109,7 @@ def _stages(stats: Summary) -> Markup:
 
 
 def _streams(stats: Summary) -> Markup:
-    """Those in trouble first."""
+    """Make the table of streams, with those that failed or lost frames first."""
     streams = sorted(
         stats.streams.items(),
         key=lambda item: (not item[1].error, item[1].frames.done - item[1].frames.read),

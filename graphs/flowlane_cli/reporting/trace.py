@@ -27,6 +27,8 @@ def trace(run: StoredRun) -> Iterator[bytes]:
 
 
 class _Tracks:
+    """Turns a run's reports into trace entries, and gives each lane a track."""
+
     def __init__(self, stages: dict[str, Any]) -> None:
         self._source = next((n for n, facts in stages.items() if facts["kind"] == "source"), None)
         self._order = {name: index for index, name in enumerate(stages)}
@@ -54,7 +56,10 @@ class _Tracks:
             yield from self._on(_LOSSES, report.arrived_ms + report.latency_ms, entry)
 
     def _items(self, node: str, timing: StageTiming, about: Entry) -> Iterator[Entry]:
-        """The evidence has a frame's share of the calls, and not each call, so spans overlap."""
+        """Yield a span for a frame's items.
+
+        The evidence has a frame's share of the calls, and not each call, so spans overlap.
+        """
         self._spans += 1
         span = {"name": node, "cat": node, "id": self._spans, "pid": 1}
         facts = about | {"items": timing.items, "batch": timing.batch}
@@ -77,7 +82,7 @@ class _Tracks:
         return True
 
     def _reader(self, stream: str, timing: StageTiming) -> int:
-        """An ended stream's track is used again, or a folder would have thousands."""
+        """Return a stream's track. Ended streams' are reused, or a folder would have thousands."""
         if stream not in self._readers:
             taken = set(self._readers.values())
             ends = enumerate([*self._free_after, -math.inf])

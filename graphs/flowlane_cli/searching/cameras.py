@@ -11,6 +11,8 @@ _LATENCY_HEADROOM, _LOSS_HEADROOM = 0.9, 0.5
 
 
 class Attempt(NamedTuple):
+    """One trial of a number of cameras, and whether it stayed within the limits."""
+
     cameras: int
     seconds: float
     is_confirming: bool
@@ -21,7 +23,7 @@ class Attempt(NamedTuple):
 def search(
     run: Callable[[int, float], Trial], seconds: float, p99_ms: float, loss: float, most: int
 ) -> Iterator[Attempt]:
-    """Double, bisect, and then step down until a longer run holds with room to spare."""
+    """Yield trials: double, bisect, and step down until a longer run holds with room to spare."""
     good, bad = 0, most + 1
     while bad - good > 1:
         cameras = min(most, max(1, 2 * good)) if bad > most else (good + bad) // 2

@@ -19,8 +19,10 @@ _STRING = "tag:yaml.org,2002:str"
 
 
 class GraphFile:
+    """A graph's YAML, which can be written again with other settings."""
+
     def __init__(self, path: Path, params: Mapping[str, Text], folder: Path) -> None:
-        """`params` come from the command line, and are to mean the same in `folder`."""
+        """Read the file. `params` come from the command line, and mean the same in `folder`."""
         # Only an option's type says that a value is a path, so see which the loader resolves.
         starts = {name: _WorkingFolder() for name in params}
         watched = {n: replace(value, folder=cast(Path, starts[n])) for n, value in params.items()}
@@ -49,7 +51,7 @@ class GraphFile:
 
 
 class _WorkingFolder:
-    """Where a param's path starts. It notices being joined to one."""
+    """A stand-in for the folder where a param's path starts, which records being joined to one."""
 
     was_used = False
 
@@ -70,7 +72,7 @@ def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 class _Dumper(yaml.SafeDumper):
-    """A scalar is quoted if it was, and not because YAML 1.1 would take it for a number."""
+    """Writes YAML with a scalar quoted if it was, not because YAML 1.1 would read a number."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         return _STRING if kind is yaml.ScalarNode else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]

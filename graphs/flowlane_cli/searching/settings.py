@@ -17,13 +17,15 @@ _MOST_LANES, _MOST_BATCH = 64, 64
 
 
 class Attempt(NamedTuple):
+    """One trial of some settings, or the error that prevented it."""
+
     settings: Settings
     trial: Trial | None
     error: str | None = None
 
 
 class Figures(NamedTuple):
-    """Of several trials: the median frame rate, and the worst of the rest."""
+    """A summary of several trials: the median frame rate, and the worst of the rest."""
 
     fps: float
     p99_ms: float
@@ -32,6 +34,8 @@ class Figures(NamedTuple):
 
 
 class Search:
+    """Searches for the fastest settings within a latency limit, until a deadline."""
+
     def __init__(
         self, run: Callable[[Settings], Trial], p99_ms: float | None, deadline: float
     ) -> None:
@@ -43,7 +47,10 @@ class Search:
         self.is_exhausted = False
 
     def attempts(self) -> Iterator[Attempt]:
-        """A challenger has to win twice, with the best run again in between: machines drift."""
+        """Run and yield trials.
+
+        A challenger has to win twice, with the best run again in between, since machines drift.
+        """
         yield self._attempt({})
         if self.figures({}).failed == 1:  # no setting would mend that
             self.is_exhausted = True
@@ -67,7 +74,7 @@ class Search:
         return _figures(self._warm(settings))
 
     def _warm(self, settings: Settings) -> list[Trial]:
-        """The very first trial fills the caches, so it counts only until it has been repeated."""
+        """Return these settings' trials. The very first fills caches, so a repeat replaces it."""
         trials = self._trials[_key(settings)]
         return trials if settings else trials[1:] or trials
 
@@ -97,7 +104,7 @@ class Search:
         return new.p99_ms <= self._limit and new.fps > old.fps * _WORTH_CHANGING
 
     def _neighbours(self) -> Iterator[Settings]:
-        """The likeliest to help come first."""
+        """Yield settings that differ from the best in one value, the likeliest to help first."""
         trial = self._trials[_key(self.best)][-1]
         header, p99 = trial.header, self.figures(self.best).p99_ms
         in_flight = header["in_flight"]
@@ -132,7 +139,7 @@ class Search:
             yield {**self.best, (node, key): value}
 
     def _working_providers(self, model: str) -> Iterator[str]:
-        """Those that run the model, and agree with the CPU."""
+        """Yield the providers that run the model, and agree with the CPU."""
         from flowlane_nodes import diagnose
 
         if model not in self._providers:

@@ -17,6 +17,8 @@ _LONGEST_WARM_UP = 1.0
 
 
 class Trial(NamedTuple):
+    """The figures of one timed run."""
+
     fps: float
     p99_ms: float  # infinite if no frame was done
     lost: float  # the share that was dropped or failed
@@ -39,7 +41,7 @@ def check_source(source: str) -> None:
 
 
 def measure(graph: Graph, streams: list[Stream], seconds: float) -> Trial:
-    """It is recorded like any other run, and judged by its evidence, less its first moments."""
+    """Run and record the graph for a time, and judge it by its evidence, less its first moments."""
     with tempfile.TemporaryDirectory() as scratch:
         run = graph.run(*streams, out=Path(scratch, "run"))
         try:

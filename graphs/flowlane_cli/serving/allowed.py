@@ -23,10 +23,12 @@ _PORTS["rtmps"] = "443"
 
 
 class NotAllowed(FlowlaneError):
-    pass
+    """A client asked for a source or param that the operator has not allowed."""
 
 
 class Allowlist:
+    """The sources, params and number of streams that clients may ask for."""
+
     def __init__(
         self, sources: Sequence[str], params: Sequence[str], known: Mapping[str, Any], most: int
     ) -> None:
@@ -47,7 +49,10 @@ class Allowlist:
                 )
 
     def source(self, given: str) -> str:
-        """What to open for it. One answer for all the rest, so that none tells what exists."""
+        """Return what to open for a client's source.
+
+        Every refusal is the same, so that none tells what exists.
+        """
         if url := _URL.fullmatch(given):
             if any(_is_under(url, allowed) for allowed in self._urls):
                 return given

@@ -21,6 +21,8 @@ def is_loopback(host: str) -> bool:
 
 
 class AccessMiddleware:
+    """Refuses requests that lack the token, or that come from a page of another site."""
+
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, token
 

@@ -12,6 +12,8 @@ _HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
 class Listeners:
+    """The clients of /results, to which each result is published."""
+
     MOST = 256
 
     def __init__(self) -> None:
@@ -34,6 +36,8 @@ class Listeners:
 
 
 class Listener(Response):
+    """The response that streams results to one client."""
+
     media_type = "text/event-stream"
 
     def __init__(self, listeners: Listeners, stream: str | None) -> None:
@@ -45,6 +49,7 @@ class Listener(Response):
         self._behind = 0
 
     def offer(self, event: bytes) -> bool:
+        """Queue an event. Return False, and disconnect, if the client is too far behind."""
         if self._behind > _MOST_BEHIND:
             self._cancel_scope.cancel()
             return False
@@ -78,6 +83,6 @@ class Listener(Response):
 
 
 async def wait_for_disconnect(receive: Receive) -> None:
-    """Returns when the client has gone, or the response is complete."""
+    """Wait until the client has gone, or the response is complete."""
     while (await receive())["type"] != "http.disconnect":
         pass

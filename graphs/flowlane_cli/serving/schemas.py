@@ -43,7 +43,7 @@ class ResultLine(BaseModel):
 
 
 def body_of(kinds: dict[str, Any]) -> dict[str, Any]:
-    """For a route that reads its body itself, to do so within limits."""
+    """Return the OpenAPI body of a route that reads its body itself, to do so within limits."""
     content = {kind: {"schema": schema} for kind, schema in kinds.items()}
     return {"requestBody": {"required": True, "content": content}}
 

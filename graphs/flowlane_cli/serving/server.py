@@ -23,9 +23,11 @@ _GRACE_SECONDS = 2
 
 
 class _Server(uvicorn.Server):
+    """Uvicorn's server, without its signal handlers."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are ours, since the run has to drain before the server stops."""
+        """Leave the signals to us, since the run has to drain before the server stops."""
         yield
 
 
@@ -43,7 +45,7 @@ def listening(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def run_server(service: Service, listener: socket.socket, token: str | None) -> int:
-    """Until a signal comes or the run fails. Returns the exit code."""
+    """Serve until a signal comes or the run fails, and return the exit code."""
     # A client that is dropped, or that sends junk, is counted or answered; it is not our error.
     logging.getLogger("uvicorn.error").addFilter(lambda record: record.exc_info is not None)
     options = {"use_uvloop": importlib.util.find_spec("uvloop") is not None}

@@ -17,6 +17,8 @@ _PRUNE_EVERY = 5.0
 
 
 class Service:
+    """The run that the server holds open, with its streams, uploads, listeners and views."""
+
     def __init__(
         self,
         run: Run,

@@ -14,12 +14,17 @@ _LARGEST_AT_ONCE = 16  # room for this many of the largest bodies, among all tha
 
 
 class Uploads:
+    """Reads requests' bodies, and limits how many uploads and bytes are held at once."""
+
     def __init__(self, max_bytes: int, max_requests: int) -> None:
         self.free_slots, self.refused = max_requests, 0
         self._most, self._free_bytes = max_bytes, max(max_bytes * _LARGEST_AT_ONCE, 2**26)
 
     def shedding(self, app: ASGIApp) -> ASGIApp:
-        """Refuse ahead of FastAPI and of the body, or refusing would itself overload the loop."""
+        """Wrap the app so that it refuses uploads beyond the limit.
+
+        It does so ahead of FastAPI and of the body, or refusing would itself overload the loop.
+        """
         refusal = JSONResponse({"detail": "--max-requests uploads are unanswered"}, 503, BUSY)
 
         async def shed(scope: Scope, receive: Receive, send: Send) -> None:
@@ -30,7 +35,7 @@ class Uploads:
         return shed
 
     async def image(self, request: Request) -> bytes:
-        """The body itself, or the first file of a form."""
+        """Return the body itself, or the first file of a form."""
         body = await self.body(request, self._most)
         if not request.headers.get("content-type", "").startswith("multipart/form-data"):
             return body

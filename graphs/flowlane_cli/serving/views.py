@@ -13,6 +13,8 @@ _DRAWING_SHARE = 0.2  # of one core at most, however many are watching
 
 
 class Views:
+    """Keeps each stream's latest result, and draws it on request within a share of one core."""
+
     def __init__(self) -> None:
         self._latest: dict[str, Result] = {}
         self._drawn: dict[str, tuple[int, bytes]] = {}

@@ -1,1 +1,1 @@
-"""From detections to answers: following, counting and filtering them."""
+"""Nodes that track, count and filter detections."""

@@ -1,10 +1,13 @@
-"""What nodes that take detections ask of them."""
+"""Checks of the detections that a node is given."""
 
 from flowlane import Detections
 
 
 def require_boxes(found: object) -> None:
-    """A graph's check cannot tell, since what `postprocess` gives depends on its model."""
+    """Raise TypeError unless `found` is Detections.
+
+    A graph's check cannot tell, since what `postprocess` gives depends on its model.
+    """
     if not isinstance(found, Detections):
         raise TypeError(
             f"it takes Detections, not {type(found).__name__}; is the model a detector?"

@@ -28,13 +28,15 @@ class LineCounts:
 
 @dataclass
 class _TrackPosition:
+    """Where one track was last seen, relative to the line."""
+
     across: float = 0.0  # from the line, where it was last off it
     along: float = 0.0  # from 0 at the line's start to 1 at its end
     settled: float = 0.0  # the side on which it was last clear of the line
     went_through: bool = False  # when it last changed sides, and not around an end
 
     def step(self, across: float, along: float, margin: float) -> bool:
-        """True if this completes a crossing."""
+        """Move the track to a new position. Return True if that completes a crossing."""
         if across * self.across < 0:
             at = self.along + (along - self.along) * self.across / (self.across - across)
             self.went_through = 0 <= at <= 1

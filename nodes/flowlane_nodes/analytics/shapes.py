@@ -1,4 +1,4 @@
-"""Lines and polygons as users write them, and where boxes stand."""
+"""Lines and polygons as users write them, and the geometry that tests boxes against them."""
 
 import math
 from itertools import combinations
@@ -34,6 +34,8 @@ def pixels(length: Length, whole: float | None) -> float:
 
 
 class Shape:
+    """A line or polygon from a node's option, in pixels or in percentages of the frame."""
+
     def __init__(self, option: str, points: Points, *, is_line: bool) -> None:
         self._option, self._is_line = option, is_line
         parts = [part if isinstance(part, list) else [part] for part in points]
@@ -44,7 +46,7 @@ class Shape:
         self._size: tuple[int, int] | None = 0, 0
 
     def on(self, ctx: Context) -> Array:
-        """Its points in the pixels of this frame."""
+        """Return its points in the pixels of this frame."""
         if (size := ctx.size) != self._size:
             self._points, self._size = self._placed(size), size
             if size and (reason := _why_useless(self._points, size)):
@@ -61,7 +63,7 @@ class Shape:
 
 
 def _why_useless(points: Array, size: tuple[int, int]) -> str | None:
-    """Either mistake would count nothing, and look like an empty scene."""
+    """Return why the shape would count nothing, which looks like an empty scene, or None."""
     if np.abs(points).max() <= 1:
         return "it is one pixel across; write shares of the frame as percentages, such as 50%"
     if (points.min(axis=0) > size).any() or (points.max(axis=0) < 0).any():
@@ -89,14 +91,17 @@ def _checked_polygon(given: Array) -> Array:
 
 
 def side(start: Array, end: Array, points: Array) -> Array:
-    """Above zero to the right of the way from start to end, as seen on the picture."""
+    """Return a number for each point: above zero if, on the picture, it is right of the line."""
     (dx, dy), offset = (end - start).T, points - start
     found: Array = dx * offset[..., 1] - dy * offset[..., 0]
     return found
 
 
 def contains(polygon: Array, points: Array) -> Array:
-    """Its edge counts as inside, since a box that the frame cuts off ends on one."""
+    """Return whether each point is inside the polygon.
+
+    The edge counts as inside, since a box that the frame cuts off ends on one.
+    """
     start, end, at = polygon, np.roll(polygon, -1, axis=0), points[:, None]
     turn = side(start, end, at)
     is_between = ((np.minimum(start, end) <= at) & (at <= np.maximum(start, end))).all(axis=2)

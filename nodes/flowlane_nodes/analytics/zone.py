@@ -25,6 +25,8 @@ class Occupancy:
 
 @dataclass
 class _Visit:
+    """One track's stay in the zone."""
+
     began: float = math.nan
     last: float = math.nan
     label: str = ""

@@ -18,7 +18,7 @@ Margin = Annotated[float, Meta(ge=0, le=10)]
 
 
 def widened(box: list[float], margin: float, frame: Frame) -> tuple[int, int, int, int] | None:
-    """The whole pixels that the box and its margin touch, or None if the frame has none of them."""
+    """Return the whole pixels that the box and its margin touch, or None if there are none."""
     if not all(map(math.isfinite, box)):
         return None
     (x1, x2), (y1, y2) = sorted(box[::2]), sorted(box[1::2])

@@ -65,7 +65,7 @@ def _column(key: str, blank: Any, rows: list[dict[str, Any] | None]) -> Any:
 
 
 def _blank(like: Any) -> Any:
-    """What stands in a column where a row has no result."""
+    """Return the value that fills a column like this where a row has no result."""
     value = np.asarray(like)
     if value.dtype.kind == "u":
         value = value.astype(np.int64)

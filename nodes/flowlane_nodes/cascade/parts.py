@@ -19,7 +19,7 @@ class Crop(Frame):
         self.frame_size = frame.width, frame.height
 
     def to_frame(self, found: Detections) -> Detections:
-        """What was found in this crop, in the whole frame's pixels."""
+        """Return what was found in this crop, in the whole frame's pixels."""
         left, top = self.box[:2]
         moved: dict[str, Any] = {"box": found.box + np.array([left, top] * 2, np.float32)}
         for name in found.columns.keys() & {"keypoints", "corners"}:
@@ -38,13 +38,16 @@ class Crop(Frame):
 
 @dataclass
 class TrackResult:
-    """What the second stage said of a track. `crop` asks again if the frame that asked is lost."""
+    """The second stage's result for one track, or the crops in which it is still pending.
+
+    `crop` cuts the track out again if the frame that holds those crops is lost.
+    """
 
     columns: dict[str, Any] | None = None
     pending_in: "ReferenceType[Crops] | None" = None
 
 
 class Crops(list[Crop | None]):
-    """One entry for each detection."""
+    """A frame's crops, with one entry for each detection."""
 
     track_results: Sequence[TrackResult] = ()

@@ -81,7 +81,7 @@ def stitch(
 
 
 def _is_cut(part: Crop, boxes: Array) -> Array:
-    """Whether each box reaches an edge of its tile that is not the frame's."""
+    """Return whether each box reaches an edge of its tile that is not the frame's."""
     sides = np.array([part.width, part.height])
     gaps = np.hstack([boxes[:, :2], sides - boxes[:, 2:]])
     is_inner = np.array(part.box) != (0, 0, *part.frame_size)

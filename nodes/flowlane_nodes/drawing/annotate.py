@@ -62,12 +62,12 @@ class Annotate:
 
     @classmethod
     def plot(cls, rgb: NDArray[np.uint8], values: Iterable[Any]) -> Image.Image:
-        """For `Result.plot`."""
+        """Draw the values on a picture with the default options, for `Result.plot`."""
         cls()._draw(image := Image.fromarray(rgb), list(values), 0)
         return image
 
     def _draw(self, image: Image.Image, values: Iterable[Any], now: float) -> str:
-        """Returns the characters that could not be drawn."""
+        """Draw the values on the image. Return the characters that could not be drawn."""
         pen = Pen(image, self._font or None)
         stays: dict[int, float] = {}
         for zone in (value for value in values if isinstance(value, Occupancy)):
@@ -125,7 +125,7 @@ def _skeleton(points: NDArray[Any]) -> list[NDArray[Any]]:
 
 
 def _line(pen: Pen, counts: LineCounts) -> None:
-    """With an arrow that points the way in."""
+    """Draw a counted line with its totals, and an arrow that points the way in."""
     color, (start, end) = _CROSSED if counts.crossings else _LINE, np.array(counts.line)
     pen.area(counts.line, color)
     middle, along = (start + end) / 2, (end - start) / np.linalg.norm(end - start) * pen.tag_height

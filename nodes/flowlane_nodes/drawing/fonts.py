@@ -25,6 +25,8 @@ _lock = threading.Lock()  # a FreeType face is for one thread at a time
 
 
 class RenderedText(NamedTuple):
+    """A piece of text, drawn as a mask."""
+
     mask: Image.Image
     missing: str  # the characters that no font has
 
@@ -45,7 +47,10 @@ def render_text(text: str, points: int, preferred: str | None) -> RenderedText:
 
 
 def _runs(text: str, preferred: str | None) -> Iterator[tuple[str, str | None]]:
-    """The longest pieces that one font can draw, so that joined and right-to-left scripts hold."""
+    """Yield the longest pieces of the text that one font can draw, each with that font.
+
+    Long pieces keep joined and right-to-left scripts intact.
+    """
     if not text:
         return
 
@@ -63,7 +68,7 @@ def _runs(text: str, preferred: str | None) -> Iterator[tuple[str, str | None]]:
 
 
 def _candidates(preferred: str | None) -> Iterator[str]:
-    """An empty path is Pillow's own font, which has little more than ASCII."""
+    """Yield the fonts to try. An empty path is Pillow's own, which has little more than ASCII."""
     yield from [preferred, ""] if preferred else [""]
     yield from _installed()
 

@@ -27,6 +27,8 @@ def color_of(number: int) -> Rgb:
 
 
 class Pen:
+    """Draws on one image, with lines and text sized to it."""
+
     def __init__(self, image: Image.Image, font: str | None) -> None:
         self._image, self._draw, self._font = image, ImageDraw.Draw(image), font
         self.width = max(1, round(sum(image.size) / 700))
@@ -40,7 +42,10 @@ class Pen:
         self._draw.rectangle((left, top, right, bottom), outline=color, width=self.width)
 
     def tag(self, words: Sequence[str], left: float, top: float, color: Rgb) -> None:
-        """Each word is set by itself, so that digits do not reorder a right-to-left label."""
+        """Draw words on a coloured label.
+
+        Each word is set by itself, so that digits do not reorder a right-to-left label.
+        """
         texts = [" ".join(word.split())[:_LONGEST_TAG] for word in words if word.strip()]
         rendered = [render_text(text, self._points, self._font) for text in texts]
         gap = round(self._points / 3)
@@ -54,7 +59,7 @@ class Pen:
             self.missing += word.missing
 
     def _free_row(self, left: int, top: float, width: int) -> int:
-        """A tag moves up or down by its height, if it then covers less of the others."""
+        """Return a tag's top, moved by its height if it then covers less of the others."""
         height = self.tag_height + 1
         tops = np.rint(top + np.array([0, -height, height])).clip(0, self._image.height - height)
         places = np.array([[left, y, left + width, y + height] for y in tops.clip(0)])
@@ -63,12 +68,12 @@ class Pen:
         return int(best[1])
 
     def lines(self, paths: Sequence[ArrayLike], color: Rgb, *, dots: bool = False) -> None:
-        """With `dots`, a point is marked wherever a path has one."""
+        """Draw the paths. With `dots`, also mark each of their points."""
         if usable := tuple(filter(None, map(self._usable, paths))):
             self._image.paste(color, *_strokes(usable, self.width, dots, 0, self._image.size))
 
     def area(self, outline: ArrayLike, color: Rgb, opacity: float = 0.0) -> None:
-        """For what stays in place, whose drawing is kept from frame to frame."""
+        """Draw an outline that stays in place, so that its stencil is cached between frames."""
         path, fill = self._usable(outline), round(255 * opacity)
         closed = path + path[:1] if len(path) > 2 else path
         self._image.paste(
@@ -88,7 +93,7 @@ class Pen:
 def _strokes(
     paths: tuple[Path, ...], width: int, dots: bool, fill: int, size: tuple[int, int]
 ) -> tuple[tuple[int, int], Image.Image]:
-    """Where a stencil of these paths goes, and the stencil."""
+    """Return where a stencil of these paths goes, and the stencil."""
     everything, radius = np.concatenate(paths), width * 1.4 * _SUPERSAMPLING
     low = np.floor(everything.min(axis=0) - 2 * width).clip(0, size)
     high = np.ceil(everything.max(axis=0) + 2 * width).clip(0, size)

@@ -55,7 +55,7 @@ class CandidateFilter:
         self._least = np.float32(least)
 
     def _self_test(self, example: Inputs) -> None:
-        """With a score that lets a few of the example's cells through."""
+        """Check the kernel against NumPy, with a score that lets a few cells through."""
         (output,) = self._lane.run([example]).values()
         by_cell = output.numpy()[0] if self._table.cell_axis == 1 else output.numpy()[0].T
         best = by_cell[:, self._table.scores].max(axis=1)
@@ -65,7 +65,10 @@ class CandidateFilter:
             raise DeviceError("the filtering kernel gave a wrong result")
 
     def run(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]] | None:
-        """Each frame's output with only its candidates left, and their numbers as CELLS."""
+        """Return each frame's output with only its candidates, and their numbers as CELLS.
+
+        Return None if the frames do not fit the lane's buffers.
+        """
         lane, stream, axis = self._lane, self._lane.stream, self._table.cell_axis
         if not lane.fits(frames[0]):
             return None

@@ -16,10 +16,10 @@ _OUTPUT = "output"
 
 
 def cupy_node(function: Callable[..., Any]) -> type:
-    """The function takes CuPy arrays and returns one, which stays on the GPU.
+    """Make a node of a function that takes CuPy arrays and returns one, which stays on the GPU.
 
-    It is captured on the first frame and replayed after that, so it must depend only on its
-    inputs and options. The node also has the options `device` and `graphs`.
+    It is captured on the first frame and replayed after that, so it must depend only on its inputs
+    and options. The node also has the options `device` and `graphs`.
     """
     signature = inspect.signature(function)
     own = [p for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
@@ -38,6 +38,8 @@ def cupy_node(function: Callable[..., Any]) -> type:
 
 
 class _CupyNode:
+    """The base of the classes that `cupy_node` makes. It opens its lane on the first frame."""
+
     def __init__(self, call: Callable[..., Any], ctx: Context, index: int, graphs: bool) -> None:
         self._call, self._ctx, self._graphs = call, ctx, graphs
         self._device = CudaDevice(index)
@@ -67,6 +69,8 @@ class _CupyNode:
 
 
 class _CupyRunner:
+    """A Runner for a function of CuPy arrays."""
+
     captures_itself = False
 
     def __init__(self, call: Callable[..., Any], transfers: Transfers) -> None:

@@ -30,7 +30,7 @@ class Runner(Protocol):
         """Run on any shapes, from host arrays to host arrays, and wait for it."""
 
     def bind(self, key: int, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
-        """Get ready to run over these device buffers, whose addresses will not change."""
+        """Prepare to run over these device buffers, whose addresses will not change."""
 
     def launch(self, key: int) -> None:
         """Queue that run on the stream, without waiting."""
@@ -43,6 +43,8 @@ MakeRunner = Callable[[CudaStream, bool], Runner]
 
 
 class Workload(NamedTuple):
+    """The inputs and batch sizes that a lane allocates its buffers for."""
+
     example: Inputs  # one frame's
     batch: int
     fixed_batch: int | None
@@ -50,6 +52,8 @@ class Workload(NamedTuple):
 
 
 class _Bucket(NamedTuple):
+    """The device buffers for one batch size, and the call that runs over them."""
+
     frames: int
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
@@ -64,7 +68,10 @@ class _GraphCapture:
 
 
 def bucket_sizes(batch: int, fixed_batch: int | None) -> list[int]:
-    """Few, because not every runtime can release a graph: powers of two, and the full batch."""
+    """Return the batch sizes to capture: powers of two, and the full batch.
+
+    They are few, because not every runtime can release a graph.
+    """
     if fixed_batch is not None:
         return [fixed_batch]
     return sorted({batch, *(2**power for power in range(batch.bit_length()))})
@@ -73,7 +80,7 @@ def bucket_sizes(batch: int, fixed_batch: int | None) -> list[int]:
 def open_lane(
     device: CudaDevice, runner: MakeRunner, work: Workload, host: Host, *, graphs: bool
 ) -> "CudaLane":
-    """With graphs if they can be captured and prove right; else without, and with an event."""
+    """Open a lane with CUDA graphs if they capture and verify. If not, warn and do without."""
     capture = shared(host, _GraphCapture)
     if not graphs or capture.has_failed:
         return CudaLane(device, runner, work, host, graphs=False)
@@ -93,7 +100,7 @@ def open_lane(
 
 
 class CudaLane:
-    """A Session. With `graphs`, opening raises unless replay agrees with an eager run."""
+    """A Session on one CUDA stream. With `graphs`, opening raises unless replay matches eager."""
 
     def __init__(
         self, device: CudaDevice, runner: MakeRunner, work: Workload, host: Host, *, graphs: bool
@@ -209,7 +216,10 @@ class CudaLane:
         self._buckets.append(_Bucket(key, inputs, outputs, launch))
 
     def _verify(self, frames: Sequence[Inputs]) -> None:
-        """On two inputs, since the classic fault is a replay that repeats its first result."""
+        """Raise unless replay agrees with an eager run.
+
+        It tries two inputs, since the classic fault is a replay that repeats its first result.
+        """
         random = np.random.default_rng(0)
         direct = functools.partial(self._runner.launch, len(frames))
         for scale in (1, 16):
@@ -224,7 +234,7 @@ class CudaLane:
                     raise ProviderError(f"replay disagrees with an eager run on '{name}'")
 
     def _upload(self, frames: Sequence[Inputs], buffers: Mapping[str, Tensor]) -> None:
-        """Each frame goes straight to its row, so a batch is never assembled on the host."""
+        """Copy each frame straight to its row, so that a batch is never assembled on the host."""
         for row, frame in enumerate(frames):
             for name, tensor in frame.items():
                 self.transfers.send(tensor, buffers[name].address + row * tensor.nbytes)

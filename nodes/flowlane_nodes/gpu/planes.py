@@ -13,7 +13,10 @@ _BT601 = 0.299, 0.114
 
 
 class Planes(NamedTuple):
-    """`pixels` is on a GPU or a list of host arrays, one per plane, with rows of bytes."""
+    """A picture's planes, with their format.
+
+    `pixels` is on a GPU, or is a list of host arrays, one per plane, with rows of bytes.
+    """
 
     format: str  # rgb24, nv12 or yuv420p
     pixels: Tensor | list[NDArray[np.uint8]]
@@ -24,7 +27,7 @@ class Planes(NamedTuple):
     orientation: tuple[bool, bool, bool] = (False, False, False)  # swap, flip x, flip y
 
     def layout(self) -> tuple[tuple[int, int, int], tuple[int, ...]]:
-        """With the planes packed: their offsets, then two pitches, two steps and the shrink."""
+        """Return the packed planes' offsets, then two pitches, two steps and the subsampling."""
         luma, half = self.width * self.height, (self.width + 1) // 2
         if self.format == "rgb24":
             return (0, 1, 2), (3 * self.width, 3 * self.width, 3, 3, 1)
@@ -33,7 +36,7 @@ class Planes(NamedTuple):
         return (0, luma, luma + half * ((self.height + 1) // 2)), (self.width, half, 1, 1, 2)
 
     def to_rgb(self) -> NDArray[Any]:
-        """A row for each of red, green and blue: the weights of the planes, and an offset."""
+        """Return a row for each of red, green and blue: the planes' weights, and an offset."""
         if self.format == "rgb24":
             return np.eye(3, 4)
         red, blue = _LUMA.get(self.colorspace, _BT601)
@@ -48,7 +51,7 @@ class Planes(NamedTuple):
 
 
 def planes_of(frame: Any) -> Planes:
-    """A decoder's own planes if it has them in a form that the kernel reads, and else RGB."""
+    """Return the decoder's own planes if the kernel reads their format, or else RGB."""
     own: Planes | None = frame.planes() if hasattr(frame, "planes") else None
     if own is not None:
         return own

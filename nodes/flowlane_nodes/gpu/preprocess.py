@@ -18,11 +18,13 @@ _FROM_RGB = {"rgb": np.eye(3), "bgr": np.eye(3)[::-1], "gray": np.array([[0.299,
 
 
 def _bytes(empty: Callable[..., Tensor], size: int) -> Tensor:
-    """From blocks of few sizes, so that pictures of many can reuse them."""
+    """Allocate bytes from blocks of a few sizes, so that pictures of any size can reuse them."""
     return empty((1 << (size - 1).bit_length(),), np.uint8)[:size]
 
 
 class DevicePreprocessor:
+    """Turns frames into a model's input with one kernel, on a stream of its own."""
+
     def __init__(self, index: int, recipe: Recipe, host: Host) -> None:
         self._recipe, device = recipe, CudaDevice(index)
         self._kernel = device.kernel(_SOURCE.read_text(), "preprocess")
@@ -36,7 +38,7 @@ class DevicePreprocessor:
             raise
 
     def _self_test(self) -> None:
-        """On a grey frame of the input's own shape, which leaves no padding."""
+        """Check the kernel on a grey frame of the input's own shape, which leaves no padding."""
         recipe = self._recipe
         made = self(Frame(np.full((*recipe.size[::-1], 3), _GREY, np.uint8))).to_host().numpy()[0]
         pixels = made.transpose(1, 2, 0) if recipe.axes == "nchw" else made

@@ -11,6 +11,8 @@ from flowlane_nodes.runtime.session import Host
 
 
 class Transfers:
+    """Allocates pooled buffers for one CUDA stream, and queues copies into them."""
+
     def __init__(self, device: CudaDevice, stream: CudaStream, host: Host) -> None:
         self.device, self.stream, self._host = device, stream, host
 
@@ -21,7 +23,7 @@ class Transfers:
         return self._host.empty(shape, dtype, self.device.pinned)
 
     def staged(self, tensor: Tensor) -> Tensor:
-        """The tensor, or a copy of it, where `send` can take it from."""
+        """Return the tensor, or a copy of it, in memory that `send` can read."""
         is_in_reach = tensor.memory == self.device.pinned.name or tensor.device == self.device.index
         if is_in_reach and tensor.is_contiguous:
             return tensor

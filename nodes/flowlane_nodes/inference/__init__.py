@@ -1,1 +1,1 @@
-"""Running models: the `infer` node and its providers."""
+"""Running models: the `infer` node, and choosing, timing and compiling for a provider."""

@@ -18,7 +18,7 @@ TOLERANCE = 0.02  # half precision stays within it; a wrong or stale result does
 
 
 class Reference:
-    """What the model gives on the CPU for two different inputs."""
+    """A model's outputs on the CPU for two different inputs, to compare a provider's with."""
 
     def __init__(self, model: Model, checker: InputChecker) -> None:
         self._inputs = [sample_inputs(model, checker, seed) for seed in (0, 1)]
@@ -28,7 +28,7 @@ class Reference:
             self._outputs = [outputs_of(session, inputs) for inputs in self._inputs]
 
     def difference(self, session: Session) -> float:
-        """The root mean square of the error, as a share of the output's own. The worst counts."""
+        """Return the worst root mean square error of any output, as a share of its own."""
         pairs = zip(self._inputs, self._outputs, strict=True)
         return max(_difference(outputs_of(session, inputs), wanted) for inputs, wanted in pairs)
 

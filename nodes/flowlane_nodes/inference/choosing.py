@@ -17,6 +17,8 @@ AUTO = "auto"
 
 
 class Candidate(NamedTuple):
+    """A provider to try, with the name that it was asked for by."""
+
     name: str
     provider: Provider
 
@@ -65,7 +67,7 @@ def open_first(
     host: Host,
     before: Callable[[Provider], None] = lambda provider: None,
 ) -> tuple[Candidate, Session]:
-    """A provider is ready only once this model has run on it."""
+    """Open a session on the first provider that really runs the model, and return both."""
     reasons = []
     for index, (name, provider) in enumerate(choices):
         before(provider)

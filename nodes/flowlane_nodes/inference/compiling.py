@@ -17,6 +17,8 @@ from flowlane_nodes.models.model import load_model
 
 
 class Artifact(NamedTuple):
+    """A compiled model's file, as `compile_model` wrote it."""
+
     path: Path
     format: str
     difference: float  # from the source model's outputs
@@ -32,7 +34,10 @@ def compile_model(
     tolerance: float = TOLERANCE,
     overwrite: bool = False,
 ) -> Artifact:
-    """Nothing is written unless the artifact loads, and agrees with the source on the CPU."""
+    """Compile an ONNX model for a provider, and write it as one file.
+
+    Nothing is written unless the artifact loads, and agrees with the source on the CPU.
+    """
     source = load_model(os.fspath(model))
     if source.header.format != "onnx" or source.is_compiled:
         raise ModelError(f"{source.name} cannot be compiled: give the ONNX model that it came from")

@@ -21,6 +21,8 @@ _PROBE = Path(__file__).with_name("probe.onnx")  # one convolution, which needs 
 
 
 class Diagnosis(NamedTuple):
+    """The steps that one provider passed, and the one that failed with its remedy."""
+
     provider: str
     passed: Sequence[str]
     failed: str | None = None

@@ -33,6 +33,8 @@ from flowlane_nodes.runtime.sharing import shared
 
 
 class Profile(NamedTuple):
+    """How often an open model has run, and where the time went."""
+
     runs: int
     total_ms: float
     operators_ms: Mapping[str, float]  # by type, with warm-up; from ONNX Runtime's providers
@@ -71,7 +73,10 @@ def open_model(
 
 
 class OpenModel:
-    """Any thread may call `run`, one at a time; open one model for each to run them at once."""
+    """A loaded model, as `open_model` returns it.
+
+    Any thread may call `run`, one at a time. Open one model for each to run them at once.
+    """
 
     def __init__(
         self,
@@ -102,11 +107,11 @@ class OpenModel:
 
     @property
     def events(self) -> Sequence[Event]:
-        """Fallbacks and the like, with their causes."""
+        """The events so far, such as fallbacks, with their causes."""
         return tuple(self._host.events)
 
     def run(self, inputs: Any, *, out: Mapping[str, Any] | None = None) -> dict[str, Tensor]:
-        """Outputs by name, in the arrays of `out`, or else in pooled buffers."""
+        """Run the model. Return its outputs by name, in `out`'s arrays or in pooled buffers."""
         if not isinstance(out, Mapping | None):
             raise ModelError("`out` is a dict of buffers by output name")
         checked, into = self._checker.check(inputs), self._check_out(out or {})
@@ -151,7 +156,10 @@ class OpenModel:
         return buffers
 
     def profile(self) -> Profile:
-        """The runs so far. With `profile=True`, also operators' times up to its first call."""
+        """Return the count and time of the runs so far.
+
+        With `profile=True`, it also has the operators' times, up to the first call of this.
+        """
         with self._lock:
             operators = (
                 self._session.operator_times() if isinstance(self._session, OrtSession) else {}

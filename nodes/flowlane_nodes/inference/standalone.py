@@ -1,4 +1,4 @@
-"""A provider's surroundings when there is no graph."""
+"""Opening a provider's session without a graph."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -57,5 +57,5 @@ def session_of(
 
 
 def outputs_of(session: Session, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Copies, which outlive the session."""
+    """Run the session once. Return copies of its outputs, which outlive it."""
     return {name: tensor.numpy().copy() for name, tensor in session.run([inputs]).items()}

@@ -21,6 +21,8 @@ from flowlane_nodes.models.recipe import image_axes
 
 
 class Timing(NamedTuple):
+    """The times of a model's calls, and what they were measured with."""
+
     provider: str
     batch: int
     size: tuple[int, int] | None  # width and height, if the model takes an image

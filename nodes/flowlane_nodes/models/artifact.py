@@ -42,7 +42,7 @@ def pack(
 
 
 def unpack(path: Path) -> tuple[dict[str, str], bytes]:
-    """The metadata, if the length fits and the JSON parses, and the provider's bytes."""
+    """Return the metadata, if the length fits and the JSON parses, and the provider's bytes."""
     whole = path.read_bytes()
     end = _LENGTH.size + int.from_bytes(whole[: _LENGTH.size], "little")
     try:
@@ -60,7 +60,7 @@ def unpack(path: Path) -> tuple[dict[str, str], bytes]:
 
 
 def description(metadata: Mapping[str, str]) -> dict[str, Any]:
-    """What `packed` stored, or nothing."""
+    """Return what `pack` stored in the metadata, or an empty dict."""
     try:
         found = dict(json.loads(metadata.get(KEY, "{}")))
     except (ValueError, TypeError):
@@ -82,6 +82,7 @@ def stored_header(kind: str, metadata: Mapping[str, str]) -> Header | None:
 
 
 def mismatch(metadata: Mapping[str, str], here: Mapping[str, str]) -> str | None:
+    """Return how this machine differs from the one that it was built for, or None."""
     built = description(metadata).get("built_for", {})
     changed = [
         f"{key} {built[key]}, and this is {here[key]}"

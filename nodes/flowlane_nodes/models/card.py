@@ -16,6 +16,7 @@ Activation = Literal["softmax", "sigmoid", "none"]
 FORMAT_VERSION = 1
 
 
+# A provider's name with its options. A docstring would show in `flowlane schema`.
 class ProviderChoice(Struct, frozen=True):
     use: str
     options: dict[str, Any] = field(name="with", default_factory=dict)
@@ -32,6 +33,8 @@ class Weights(Struct, frozen=True):
 
 
 class Input(Struct, frozen=True):
+    """A card's settings for the input recipe. None leaves a setting at its usual value."""
+
     size: recipe.Size | None = None
     resize: recipe.Resize | None = None
     align: recipe.Align | None = None
@@ -49,7 +52,7 @@ class Input(Struct, frozen=True):
 
 
 class Scale(Struct, frozen=True):
-    """`real = (stored - zero_point) * scale`, with lists along `axis`."""
+    """An output's quantisation: `real = (stored - zero_point) * scale`, with lists along `axis`."""
 
     scale: float | list[float]
     zero_point: float | list[float] = 0
@@ -57,6 +60,8 @@ class Scale(Struct, frozen=True):
 
 
 class Card(Struct, frozen=True):
+    """The contents of a model card."""
+
     source: Location
     version: int = FORMAT_VERSION
     sha256: Sha256 | None = None

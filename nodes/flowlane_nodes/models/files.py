@@ -16,7 +16,7 @@ _HUB = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file
 
 
 def fetch(source: str, sha256: str | None = None) -> Path:
-    """The local file for a path or an `hf://org/repo[@revision]/file`."""
+    """Return the local file for a path or an `hf://org/repo[@revision]/file`."""
     path = _download(source) if "://" in source else Path(source).expanduser()
     if not path.is_file():
         raise ModelError(f"'{source}' {'is a folder' if path.is_dir() else 'does not exist'}")

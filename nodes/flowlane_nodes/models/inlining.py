@@ -8,7 +8,7 @@ from flowlane_nodes.runtime.libraries import library, onnxruntime
 
 
 def inlined(model: Model, *, half: bool = False) -> bytes:
-    """With its weights inside and, if `half`, its arithmetic in float16."""
+    """Return the model with its weights inside and, if `half`, its arithmetic in float16."""
     onnx = library("onnx", "pip install onnx")
     proto = onnx.load(str(model.path), "protobuf", load_external_data=model.weights is None)
     if model.weights is not None:  # onnx would refuse it: it is a link, in another folder

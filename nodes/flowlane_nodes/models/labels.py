@@ -48,7 +48,7 @@ def read_labels(given: str | Sequence[str] | Mapping[int, str]) -> Sequence[str]
 
 
 def metadata_labels(metadata: Mapping[str, str]) -> Sequence[str] | None:
-    """Ultralytics stores them as the text of a Python dict."""
+    """Return the class names that Ultralytics stores as the text of a Python dict, or None."""
     try:
         names = ast.literal_eval(metadata["names"])
     except (KeyError, ValueError, SyntaxError, TypeError, RecursionError):

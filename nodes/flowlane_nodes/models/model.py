@@ -29,6 +29,8 @@ _DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "
 
 @dataclass(frozen=True)
 class Model:
+    """A model's file and card, and what follows from them: its inputs, layout and labels."""
+
     name: str
     path: Path
     header: Header
@@ -144,7 +146,7 @@ class Model:
         return labels
 
     def recipe(self, given: Mapping[str, Any] | None = None) -> Recipe:
-        """The input recipe, with `given` over the card's settings."""
+        """Return the input recipe, with `given` over the card's settings."""
         if self.image_input is None:
             raise ModelError(f"{self.name} takes no image: it {self._shapes()}")
         settings = {**self.card.input.given(), **(given or {})}
@@ -160,7 +162,7 @@ class Model:
     def standalone_card(
         self, provider: str | ProviderChoice, example: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """What a compiled copy has to carry, since its operators no longer tell its layout."""
+        """Return the card for a compiled copy, whose operators no longer tell its layout."""
         card = structs.replace(self.card, weights=None, sha256=None, providers=[provider])
         card = structs.replace(card, quantization=self.scales or None)
         if self.known_layout is not None:
@@ -218,7 +220,7 @@ class Model:
 
 
 def load_model(location: str) -> Model:
-    """A bundled name, a model's file or a card, on disk or at `hf://org/repo/file`."""
+    """Load a bundled name, a model's file or a card, from disk or `hf://org/repo/file`."""
     source, function = _split(location)
     path = Path(source).expanduser()
     if location in plugin_names("model") and not path.is_file():

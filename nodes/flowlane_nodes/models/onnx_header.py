@@ -62,6 +62,8 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Header:
+    """What a model's file says about itself, apart from its weights."""
+
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     metadata: Mapping[str, str]
@@ -77,7 +79,7 @@ def element_type(dtype: np.dtype[Any]) -> int:
 
 
 def metadata_entry(key: str, value: str) -> bytes:
-    """What adds a pair to an ONNX file's metadata when it is appended to the file."""
+    """Return the bytes that, appended to an ONNX file, add a pair to its metadata."""
 
     def entry(number: int, content: bytes) -> bytes:
         size, length = len(content), bytearray()

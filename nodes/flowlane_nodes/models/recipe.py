@@ -33,7 +33,10 @@ _UNCHANGED = {"divide": 1, "mean": 0, "std": 1}
 
 @dataclass(frozen=True)
 class Recipe:
-    """Each value is `(pixel / divide - mean) / std`. `size` is width, height."""
+    """The settings that turn a frame into a model's input.
+
+    Each value is `(pixel / divide - mean) / std`. `size` is width, height.
+    """
 
     size: tuple[int, int]
     resize: Resize = "letterbox"
@@ -53,13 +56,13 @@ class Recipe:
         return (1, channels, height, width) if self.axes == "nchw" else (1, height, width, channels)
 
     def normalisation(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Three gains and three biases."""
+        """Return a gain and a bias for each of three channels."""
         gains = np.broadcast_to(1 / (self.divide * np.array(self.std)), 3)
         biases = np.broadcast_to(-np.array(self.mean) / self.std, 3)
         return gains.astype(np.float32), biases.astype(np.float32)
 
     def placement(self, frame_size: tuple[int, int]) -> tuple[Transform, tuple[int, int]]:
-        """Where the frame lands in the input, and the whole-pixel size that it is scaled to."""
+        """Return where the frame lands in the input, and its scaled size in whole pixels."""
         return _placement(self, frame_size)
 
 
@@ -83,7 +86,7 @@ def as_pair(size: Size) -> tuple[int, int]:
 
 
 def image_axes(spec: TensorSpec) -> Axes | None:
-    """None if the input is not an image."""
+    """Return the order of an input's axes, or None if it is not an image."""
     if spec.rank != 4:
         return None
     return "nchw" if spec.dim(1) in (1, 3) else "nhwc" if spec.dim(3) in (1, 3) else None
@@ -98,7 +101,7 @@ def fixed_size(spec: TensorSpec) -> tuple[int, int] | None:
 def make_recipe(
     usual: Mapping[str, Any], given: Mapping[str, Any], spec: TensorSpec | None
 ) -> Recipe:
-    """What was `given`, over what the model's input dictates, over what is `usual` for it."""
+    """Make a recipe of what was `given`, over what `spec` dictates, over what is `usual`."""
     settings = dict(usual)
     if spec is not None:
         settings |= {"axes": image_axes(spec), "dtype": spec.dtype.name}

@@ -34,9 +34,11 @@ def major(module: Any) -> int:
 
 @functools.cache
 def logger(module: Any) -> Any:
-    """One for the process, as TensorRT keeps the first that it is given."""
+    """Return the process's one logger, since TensorRT keeps the first that it is given."""
 
     class Logger(module.ILogger):  # type: ignore[misc]
+        """Keeps each thread's last error, for `require` to raise."""
+
         def __init__(self) -> None:
             module.ILogger.__init__(self)
 
@@ -50,6 +52,7 @@ def logger(module: Any) -> Any:
 
 
 def require(result: Any, action: str) -> Any:
+    """Return a TensorRT call's result, or raise its last logged error if the call failed."""
     if result is None or result is False:
         reason = vars(_errors).pop("last", "it gave no reason")
         raise explain(ProviderError(f"TensorRT could not {action}: {reason}"))
@@ -57,7 +60,7 @@ def require(result: Any, action: str) -> Any:
 
 
 class Engine:
-    """Make it and close it under the exclusive capture lock."""
+    """A loaded TensorRT engine. Make it and close it under the exclusive capture lock."""
 
     def __init__(self, plan: bytes) -> None:
         self._module = module = tensorrt()
@@ -102,7 +105,7 @@ class Engine:
 
 
 def read_engine_header(plan: bytes, metadata: Mapping[str, str]) -> Header:
-    """For an engine that we did not compile, only TensorRT on a GPU can tell."""
+    """Read the header of an engine that we did not compile, which takes loading it on a GPU."""
     tensorrt()
     CudaDevice()
     with capture_lock.exclusive():

@@ -29,7 +29,7 @@ def import_torch() -> Any:
 
 
 def outputs_by_name(outputs: Any) -> dict[str, Any]:
-    """A module's result by name: a mapping's keys, or else output0, output1, …"""
+    """Return a module's result as a dict: by a mapping's keys, or else output0, output1, …"""
     if isinstance(outputs, Mapping):
         return {str(name): value for name, value in outputs.items()}
     values = outputs if isinstance(outputs, tuple | list) else [outputs]
@@ -37,6 +37,7 @@ def outputs_by_name(outputs: Any) -> dict[str, Any]:
 
 
 def take(path: Path, function: str | None, version: object) -> Loaded:
+    """Return the model that reading its header left loaded, or else load it."""
     return _preloaded.pop((path, function, version), None) or _load(path, function)
 
 

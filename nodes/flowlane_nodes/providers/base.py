@@ -18,15 +18,15 @@ class Provider:
         """Raise NotReady if it could not run any model here."""
 
     def is_on_cpu(self) -> bool:
-        """If so, it takes turns at the cores with the process's other runs."""
+        """Return whether it runs on the CPU, and so takes turns at the cores with other runs."""
         return True
 
     def lanes(self, threads: int) -> int:
-        """How many lanes make the best use of this thread budget."""
+        """Return how many lanes make the best use of this thread budget."""
         return threads  # on a CPU, N single-threaded lanes beat one N-threaded session
 
     def open(self, model: Model, example: Inputs, batch: int, host: Host) -> Session:
-        """A session for up to `batch` frames shaped like `example`. Raise if it cannot be had."""
+        """Open a session for up to `batch` frames shaped like `example`, or raise."""
         raise NotImplementedError
 
     def compile(self, model: Model, example: Inputs, batch: int, host: Host) -> "Compiled":

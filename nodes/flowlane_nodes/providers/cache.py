@@ -1,4 +1,4 @@
-"""What is slow to make and can be made again: engines, and providers' rankings."""
+"""The cache on disk of what is slow to make: engines, and providers' rankings."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ def cache_path(kind: str, key: Mapping[str, Any]) -> Path:
 
 
 def read_cached(path: Path) -> bytes | None:
-    """None if it is missing, cut off or damaged."""
+    """Return an entry's content, or None if it is missing, cut off or damaged."""
     with suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(content := stored[_DIGEST:]).digest() == stored[:_DIGEST]:
@@ -29,7 +29,7 @@ def read_cached(path: Path) -> bytes | None:
 
 
 def write_cached(path: Path, content: bytes) -> str | None:
-    """Returns why it could not be kept, which costs only time."""
+    """Store an entry. Return why that failed, which costs only time, or else None."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as draft:

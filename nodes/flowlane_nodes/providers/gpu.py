@@ -11,6 +11,8 @@ from flowlane_nodes.runtime.session import Host, Inputs
 
 
 class GpuProvider(Provider):
+    """The base of the providers whose sessions are GPU lanes."""
+
     def __init__(self, *, device: Index = 0, graphs: bool = True) -> None:
         self._index, self._graphs = device, graphs
 

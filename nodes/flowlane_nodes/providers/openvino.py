@@ -91,6 +91,8 @@ class OpenVinoProvider(Provider):
 
 
 class OpenVinoSession:
+    """A Session that runs one OpenVINO inference request."""
+
     memory: Memory | None = None
 
     def __init__(self, compiled: Any, model: Model, target: str) -> None:

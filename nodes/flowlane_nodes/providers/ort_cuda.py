@@ -113,7 +113,10 @@ def _load_libraries() -> None:
 
 
 class _OrtRunner:
-    """Its own graphs belong to a session, a thread and an id, and replay ignores later bindings."""
+    """A Runner for ONNX Runtime.
+
+    Its own graphs belong to a session, a thread and an id, and replay ignores later bindings.
+    """
 
     def __init__(
         self, session_for: Callable[[int], Any], device: CudaDevice, model: Model, captures: bool

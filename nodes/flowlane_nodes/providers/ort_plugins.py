@@ -12,7 +12,10 @@ from flowlane_nodes.runtime.session import Host, Inputs
 
 
 class OrtPlugin(Provider):
-    """Subclass it with the `module` that has `get_library_path()` and `get_ep_name()`."""
+    """A provider that is an ONNX Runtime plugin.
+
+    Subclass it with the `module` that has `get_library_path()` and `get_ep_name()`.
+    """
 
     module: str
     needs = "a device that this plugin supports"

@@ -1,4 +1,4 @@
-"""Importing ONNX Runtime, and making sessions that stay inside the thread budget."""
+"""Making ONNX Runtime sessions that stay inside the thread budget, and compiling with it."""
 
 import mmap
 import os
@@ -49,7 +49,7 @@ def session_options(model: Model, threads: int) -> Any:
 
 
 def create_session(model: Model, target: Target, threads: int, host: Host) -> Any:
-    """A session that is really on its provider. ONNX Runtime would fall back without a word."""
+    """Create a session, or raise if it is not on its provider: ONNX Runtime falls back silently."""
     options = session_options(model, threads)
     if folder := shared(host, Profiling).folder:
         options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "run")
@@ -93,7 +93,7 @@ _INSTALL = {
 
 
 def optimised(model: Model, level: str) -> bytes:
-    """The model after ONNX Runtime's rewriting, at a level that suits any processor."""
+    """Return the model after ONNX Runtime's rewriting, at a level that suits any processor."""
     runtime, options = onnxruntime(), session_options(model, 1)
     options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
     with tempfile.TemporaryDirectory() as folder:
@@ -103,7 +103,7 @@ def optimised(model: Model, level: str) -> bytes:
 
 
 def context_model(model: Model, target: Target) -> bytes:
-    """The model with its provider's compiled code inside: an EP context."""
+    """Return the model with its provider's compiled code inside: an EP context."""
     runtime, options = onnxruntime(), session_options(model, 1)
     if callable(target):
         target(options)

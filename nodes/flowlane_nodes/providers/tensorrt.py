@@ -93,7 +93,7 @@ class TensorRtProvider(GpuProvider):
         return Compiled("tensorrt", plan, built_for(device))
 
     def _profiles(self, model: Model, example: Inputs, batch: int) -> list[Profile]:
-        """One for each bucket, since each context needs its own, and a wide one for the rest."""
+        """Return a profile for each bucket, as each context needs its own, and a wide one last."""
         declared = {s.name: s.shape for s in model.header.inputs}
         for name in self._ranges.keys() - declared.keys():
             raise ProviderError(f"option 'ranges': {unknown('input', name, declared)}")
@@ -114,7 +114,10 @@ class TensorRtProvider(GpuProvider):
 
 
 class _TensorRtRunner:
-    """A graph freezes a context's shapes and addresses, so each bucket has a context of its own."""
+    """A Runner for a TensorRT engine.
+
+    A graph freezes a context's shapes and addresses, so each bucket has a context of its own.
+    """
 
     captures_itself = False
 
@@ -182,9 +185,12 @@ class _TensorRtRunner:
 
 
 def _output_allocator(transfers: Transfers) -> Any:
+    """Return an allocator for the outputs whose shapes depend on the data."""
     base = tensorrt().IOutputAllocator
 
     class Allocator(base):  # type: ignore[misc, valid-type]
+        """Gives TensorRT pooled blocks on request, and notes each output's shape."""
+
         def __init__(self) -> None:
             base.__init__(self)
             self.blocks: dict[str, Tensor] = {}

@@ -93,6 +93,8 @@ def _run(module: Any, arrays: Arrays, device: str) -> Arrays:
 
 
 class _CpuSession:
+    """A Session that runs a torch module on the CPU."""
+
     memory: Memory | None = None
 
     def __init__(self, module: Any, model: Model) -> None:
@@ -108,7 +110,10 @@ class _CpuSession:
 
 
 class _TorchRunner:
-    """torch captures by itself, so that its allocator keeps the graph's memory for the graph."""
+    """A Runner for a torch module.
+
+    torch captures by itself, so that its allocator keeps the graph's memory for the graph.
+    """
 
     def __init__(self, model: Model, device: CudaDevice, stream: CudaStream, graphs: bool) -> None:
         self.captures_itself = graphs

@@ -35,13 +35,16 @@ class Session(Protocol):
     """What the evidence should say about it."""
 
     def run(self, frames: Sequence[Inputs]) -> Mapping[str, Tensor]:
-        """The outputs for these frames joined along the first axis. Extra rows are ignored."""
+        """Return the outputs for these frames, joined along the first axis.
+
+        Extra rows are ignored.
+        """
 
     def close(self) -> None: ...
 
 
 def joined(frames: Sequence[Inputs], fixed_batch: int | None) -> dict[str, NDArray[Any]]:
-    """One contiguous array per input. The last frame is repeated to fill a fixed batch."""
+    """Join frames into one contiguous array per input, repeating the last to fill a fixed batch."""
     missing = (fixed_batch or 0) - sum(map(rows_of, frames))
     padded = [*frames, *[frames[-1]] * missing]
     if len(padded) == 1:

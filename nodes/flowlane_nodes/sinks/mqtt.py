@@ -30,7 +30,7 @@ def _check(url: str, topic: str = _TOPIC, timeout: float = 5.0, **_: Any) -> Non
 
 
 def _level(stream: str) -> str:
-    """One level of a topic, whatever the name holds. Unquoting gives the name back."""
+    """Quote a stream's name as one level of a topic. Unquoting gives the name back."""
     return "".join(
         char if char.isprintable() and char not in "/+#$%" else quote(char, safe="")
         for char in stream[:_LONGEST_LEVEL]

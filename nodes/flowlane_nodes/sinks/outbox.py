@@ -19,6 +19,8 @@ _GRACE_SECONDS = 1.0  # for what is left when a run is stopped
 
 
 class Message(NamedTuple):
+    """One encoded result, with the name of its stream."""
+
     stream: str
     payload: bytes
 
@@ -32,7 +34,11 @@ Connect = Callable[[], AbstractAsyncContextManager[Send]]
 
 
 class Outbox:
-    """On a loop of its own, since the host's may be Trio's, and must not wait for a network."""
+    """A bounded queue of messages, and the thread that delivers them.
+
+    It has an event loop of its own, since the host's may be Trio's, and must not wait for a
+    network.
+    """
 
     def __init__(
         self, ctx: Context, host: str, connect: Connect, size: int, timeout: float
@@ -53,7 +59,7 @@ class Outbox:
         self._thread.start()
 
     def put(self, messages: Sequence[Message]) -> None:
-        """The newest displace the oldest."""
+        """Queue the messages. If the queue is full, the newest displace the oldest."""
         with self._changed:
             self._queue.extend(messages)
             self._taken += len(messages)
@@ -67,7 +73,7 @@ class Outbox:
             self._loop.call_soon_threadsafe(self._has_messages.set)
 
     def close(self) -> None:
-        """After a normal end, deliver the rest for as long as the receiver goes on taking it."""
+        """Stop delivering. After a normal end, first send the rest while the receiver takes it."""
         is_finished = self._ctx.stats().state == "finished"
         last = math.inf if is_finished else time.monotonic() + _GRACE_SECONDS
         self._loop.call_soon_threadsafe(self._is_closing.set)
@@ -133,7 +139,7 @@ class Outbox:
             self._changed.notify_all()
 
     def _report_problem(self, problem: str | None) -> None:
-        """Only changes, since a receiver may be away for weeks."""
+        """Log the connection's state only when it changes: a receiver may be away for weeks."""
         if problem is None and self._problem is not None:
             self._ctx.event("sink_reconnected")
         elif problem != self._problem:

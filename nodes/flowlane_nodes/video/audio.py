@@ -17,13 +17,13 @@ _AAC_RATE = 48_000
 
 
 class Soundtrack:
-    """Copied as it is, or made AAC if browsers would not play it in an MP4.
+    """Copies a file's sound to an output, as AAC if browsers would not play it in an MP4.
 
     It reads the file again by itself, so it does not matter which frames were dropped.
     """
 
     def __init__(self, source: InputContainer, output: OutputContainer, start: float) -> None:
-        """`start` is the stream's time that is 0 in the output."""
+        """Add the track to `output`, in which the stream's time `start` is 0."""
         self._output = output
         self._given = max(source.streams.audio, key=lambda s: Disposition.default in s.disposition)
         self._tick = self._given.time_base or Fraction(1)

@@ -12,7 +12,7 @@ LONG_GAP = 10.0  # in a broadcast format, more is a splice and not a pause
 
 
 class Clock:
-    """Starts at 0, and never goes back."""
+    """Turns a stream's timestamps into seconds that start at 0 and never go back."""
 
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._may_be_spliced = ctx, False

@@ -92,7 +92,7 @@ def _open_url(url: str, connection: Connection) -> InputContainer:
 
 
 def _needs_to_seek(container: InputContainer) -> bool:
-    """An MP4 whose frames could not be reached, from a server that serves no ranges."""
+    """Return whether it is an MP4 whose frames cannot be reached, as the server has no ranges."""
     is_mp4 = "mp4" in container.format.name
     return is_mp4 and any(track.format is None for track in _decodable(container))
 
@@ -117,7 +117,7 @@ def _decodable(container: InputContainer) -> list[av.VideoStream]:
 
 
 def main_video(container: InputContainer) -> av.VideoStream:
-    """The track that a player would show: not cover art; the default one, else the largest."""
+    """Return the track that a player would show: not cover art; the default, else the largest."""
     tracks = [s for s in container.streams.video if Disposition.attached_pic not in s.disposition]
     if not tracks:
         raise StreamError("there is no video in it")
@@ -130,6 +130,8 @@ def main_video(container: InputContainer) -> av.VideoStream:
 
 
 class Oversized(StreamError):
+    """The stream's frames are larger than the limit."""
+
     def __init__(self, size: str = "") -> None:
         limit = f"{LARGEST_SIDE}x{LARGEST_SIDE}"
         super().__init__(f"its frames{size and f' of {size}'} are larger than the limit of {limit}")
@@ -141,7 +143,7 @@ def check_size(width: int, height: int) -> None:
 
 
 def _check_picture_size(path: str) -> None:
-    """FFmpeg does not tell the size of a picture that it has refused."""
+    """Raise Oversized with the size that Pillow reads, since FFmpeg tells none when it refuses."""
     from PIL import Image
 
     try:

@@ -21,7 +21,7 @@ _KEY_EVERY = 2.0  # seconds, for seeking and for viewers who join
 
 
 class Encoder:
-    """The first frame sets the size, and time 0. It uses half of `threads`."""
+    """Encodes frames as H.264 on half of `threads`. The first frame sets the size, and time 0."""
 
     def __init__(
         self, container: OutputContainer, first: Frame, crf: int, threads: int, *, live: bool
@@ -61,7 +61,7 @@ class Encoder:
         self._mux(picture)
 
     def finish(self) -> float:
-        """Write what the codec still holds. Returns the video's length."""
+        """Write what the codec still holds, and return the video's length."""
         self._mux(None)
         return float((self._last_tick + self._interval) * _TICK)
 
@@ -71,7 +71,7 @@ class Encoder:
             self._container.mux(packet)
 
     def _fitted(self, rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """At the first frame's size, made even as H.264 requires."""
+        """Return the picture at the first frame's size, made even as H.264 requires."""
         width, height = self._size
         if rgb.shape[:2] != (height, width):
             rgb = np.asarray(ImageOps.pad(Image.fromarray(rgb), self._size))

@@ -34,6 +34,8 @@ class DevicePicture:
 
 
 class DeviceFrame(Frame):
+    """A frame on the GPU, which is downloaded only when its RGB pixels are asked for."""
+
     def __init__(self, picture: DevicePicture, pixel_aspect: float) -> None:
         self._picture, self._aspect = picture, pixel_aspect
         square_width = max(1, round(picture.width * pixel_aspect))
@@ -54,9 +56,10 @@ class DeviceFrame(Frame):
 
 
 class HardwareDecoder:
-    """Software decodes beside it until it has given a usable frame, so falling back loses none.
+    """Decodes a track with NVDEC, or falls back to software.
 
-    That also tells the orientation, which only the container's own decoder knows.
+    Software decodes beside it until it has given a usable frame, so falling back loses none. That
+    also tells the orientation, which only the container's own decoder knows.
     """
 
     def __init__(self, track: av.VideoStream, index: int, ctx: Context) -> None:
@@ -113,7 +116,7 @@ class HardwareDecoder:
         return kept
 
     def _copy_to_pool(self, picture: av.VideoFrame) -> Any:
-        """A copy in our pool, since FFmpeg's has few frames, and frees them when it pleases."""
+        """Copy a picture to our pool, since FFmpeg's has few frames and frees them at any time."""
         assert self._stream is not None
         assert self._orientation is not None
         if problem := _unusable(picture):

@@ -23,7 +23,7 @@ _JPEG_END = b"\xff\xd9"
 
 
 def decode_image(data: bytes | bytearray | memoryview, max_pixels: int) -> Frame:
-    """By the decoder that reads image files, so that both give the same pixels."""
+    """Decode an image with the decoder for image files, so that both give the same pixels."""
     kind, width, height, suits_ffmpeg = _header(data)
     if width * height > max_pixels or max(width, height) > LARGEST_SIDE:
         limit = f"{max_pixels:,} pixels, and {LARGEST_SIDE} a side"

@@ -23,6 +23,8 @@ _FRAGMENTED = {
 
 
 class Mp4File:
+    """Writes frames, and the source's sound if asked, to a fragmented MP4."""
+
     def __init__(self, path: Path, ctx: Context, crf: int, audio: bool) -> None:
         if path.exists() and not ctx.resumed:
             raise OutputError(f"'{path}' exists already; choose another name or folder")

@@ -20,6 +20,8 @@ class Refused(StreamError):
 
 
 class Connection(NamedTuple):
+    """The settings for opening a URL."""
+
     timeout: float
     transport: Literal["tcp", "udp"] = "tcp"
     verify: bool = True
@@ -41,7 +43,10 @@ class Connection(NamedTuple):
         return options
 
     def explain(self, error: av.FFmpegError, url: str, waited: float) -> StreamError:
-        """Raise it outside the `except` block: PyAV's error has the password in its text."""
+        """Return our error for one of FFmpeg's.
+
+        Raise it outside the `except` block: PyAV's error has the password in its text.
+        """
         host = host_of(url)
         if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
             return refusal(url)
@@ -66,7 +71,10 @@ class Connection(NamedTuple):
 
 
 def url_variants(url: str) -> list[str]:
-    """RTMP has no one way to log in: some servers challenge, and others read the query."""
+    """Return the forms of a URL to try.
+
+    RTMP has no one way to log in: some servers challenge, and others read the query.
+    """
     parts = urlsplit(url)
     if not parts.scheme.startswith("rtmp") or parts.username is None:
         return [str(url)]

@@ -48,7 +48,7 @@ class Skip:
 
     @staticmethod
     def is_safe(container: InputContainer, track: av.VideoStream) -> bool:
-        """Only where each packet is one frame, with a timestamp that can be trusted."""
+        """Return whether each packet is one frame, with a timestamp that can be trusted."""
         codec = track.codec_context
         return (
             container.format.name.startswith(("mov,", "matroska,"))
@@ -60,7 +60,7 @@ class Skip:
 def keeping_up(
     container: InputContainer, track: av.VideoStream, timeout: float, has_times: bool, ctx: Context
 ) -> Iterator[Packet]:
-    """A camera's packets. When decoding falls behind, it skips to a key frame that is fresh.
+    """Yield a camera's packets, and skip to a fresh key frame when decoding falls behind.
 
     The mailbox cannot help there: the lag would build up in the network's buffers.
     """

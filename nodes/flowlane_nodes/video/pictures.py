@@ -19,11 +19,11 @@ _MISSING_SECONDS = 0.5  # less may be the header's rounding
 
 
 class Damaged(StreamError):
-    """Raised only if `strict`."""
+    """The stream is damaged or cut off. It is raised only if `strict`."""
 
 
 class Inspector:
-    """One stream's faults: each is an event or, if `strict`, the stream's end."""
+    """Decodes one stream's packets, and reports each fault as an event, or raises if `strict`."""
 
     def __init__(self, ctx: Context, strict: bool) -> None:
         self._ctx, self._strict = ctx, strict
@@ -69,6 +69,7 @@ class Inspector:
             self.tell()
 
     def tell(self) -> None:
+        """Log the damage that has not been reported yet."""
         if self._count > self._reported:
             self._reported, self._reported_at = self._count, time.monotonic()
             self._ctx.event("damaged_packet", "warning", reason=self._reason, count=self._count)
@@ -76,7 +77,7 @@ class Inspector:
     def check_whole(
         self, container: InputContainer, track: av.VideoStream, end: float, hung_up: bool
     ) -> None:
-        """A file that is cut between two packets ends without any error."""
+        """Report a file that ends early. One cut between two packets gives no error by itself."""
         stated = _stated_end(container, track)
         if stated is not None and stated - end >= _MISSING_SECONDS:
             reason = f"it ends {stated - end:.1f} s before its header says that it does"
@@ -90,7 +91,7 @@ class Inspector:
 
 
 def _stated_end(container: InputContainer, track: av.VideoStream) -> float | None:
-    """Only from formats that state it, where FFmpeg does not estimate it."""
+    """Return the end that the file states, or None in formats where FFmpeg would estimate it."""
     name = container.format.name
     if name.startswith("mov,") and track.duration and track.time_base:
         return float(((track.start_time or 0) + track.duration) * track.time_base)

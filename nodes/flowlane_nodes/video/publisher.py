@@ -20,7 +20,10 @@ _QUEUED = 8
 
 
 class Publisher:
-    """A thread of its own talks to the server, since a write to one that hangs has no time-out."""
+    """Sends frames to an RTSP server, and connects again when it is lost.
+
+    It has a thread of its own, since a write to a server that hangs has no time-out.
+    """
 
     def __init__(self, url: str, ctx: Context, crf: int) -> None:
         self._url, self._ctx, self._crf = url, ctx, crf
@@ -94,7 +97,7 @@ class Publisher:
         return str(problem)
 
     def _server_answers(self) -> bool:
-        """Asked by ourselves first, since PyAV holds the GIL while it connects."""
+        """Return whether the server answers. We ask first: PyAV holds the GIL while it connects."""
         with suppress(OSError, ValueError):
             parts = urlsplit(self._url)
             address = parts.hostname, parts.port or 554

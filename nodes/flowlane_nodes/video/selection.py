@@ -9,6 +9,8 @@ _ROUNDING = 0.0006  # some containers keep times to the millisecond
 
 @dataclass
 class Selection:
+    """Chooses frames by the options `every`, `fps`, `start` and `end`, and counts them."""
+
     every: int = 1
     fps: float | None = None
     start: float = 0.0

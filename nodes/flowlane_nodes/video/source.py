@@ -12,6 +12,8 @@ from flowlane_nodes.video.network import Connection
 
 
 class Source:
+    """A stream's location, which can be opened again and may turn out to be a camera."""
+
     def __init__(self, location: str, link: Connection, ctx: Context) -> None:
         self.location, self.link, self._ctx = location, link, ctx
         scheme = locations.scheme_of(location)

@@ -19,7 +19,7 @@ _HEAD = 64
 
 
 class _Pipe:
-    """Hands over what has arrived, where a plain `read` would wait to fill FFmpeg's buffer."""
+    """A reader that returns what has arrived, where `read` would wait to fill FFmpeg's buffer."""
 
     def __init__(self, head: bytes, rest: BufferedReader) -> None:
         self._head, self._rest = head, rest

@@ -32,7 +32,7 @@ def _check(name: str = "a.mp4", url: str | None = None, audio: bool = False, **_
 
 
 def _segment(stream: str) -> str:
-    """Servers refuse most other characters in a path, even escaped."""
+    """Make a stream's name safe for a URL's path. Servers refuse most characters, even escaped."""
     plain = re.sub(r"[^A-Za-z0-9_-]+", "_", stream)
     return (
         plain if plain == stream else f"{plain}-{hashlib.sha256(stream.encode()).hexdigest()[:8]}"

@@ -49,7 +49,7 @@ class Motion:
         return frame
 
     def _is_still(self, small: NDArray[np.int16]) -> bool:
-        """Against the last frame that passed, so that a slow change adds up."""
+        """Compare with the last frame that passed, so that a slow change adds up."""
         if self._reference is None or self._reference.shape != small.shape:
             return False
         changed = np.count_nonzero(np.abs(small - self._reference) >= self._threshold)
