@@ -1,22 +1,43 @@
 """Joining a cluster or starting one, and dividing what it has."""
 
+import ctypes
+import faulthandler
 import logging
 import math
 import os
+import signal
 import socket
+import subprocess
+import sys
+import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
 
 from flowlane.cluster.settings import Ray
 from flowlane.concurrency.budget import thread_budget
 from flowlane.errors import ClusterError, describe
 
 _CONNECT_SECONDS = 10
+_LOCAL_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps it to loopback
+}
+_LOCAL_RAY = """
+import os, sys
+answer = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
+import ray
+made = ray.init("local", num_cpus=int(sys.argv[1]), include_dashboard=False, log_to_driver=False)
+print(made.address_info["gcs_address"], file=answer, flush=True)
+sys.stdin.readline()
+ray.shutdown()
+"""
+_TAKEN_SIGNALS = "SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS", "SIGTRAP"
+_SIGACTION_BYTES = 512  # more than the struct has on any system
 
 
 class Share(NamedTuple):
@@ -32,28 +53,86 @@ def connected(address: str | None) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        quiet = {"logging_level": logging.ERROR}  # of Ray's own logger
-        # Its handler would abort the process three seconds after a SIGTERM, while we drain.
-        stack.enter_context(patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
         try:
-            if address is None:
-                _keep_to_this_machine(stack)
-                ray.init("local", num_cpus=thread_budget(), include_dashboard=False, **quiet)
-            else:
+            if address is not None:
                 _check_reachable(address)
-                ray.init(address, **quiet)
+            found = stack.enter_context(_local_ray()) if address is None else address
+            with _keeping_signals(), _keeping_variable("PYTHONBREAKPOINT"):
+                ray.init(found, logging_level=logging.ERROR)  # of Ray's own logger
         except Exception as error:
             where = "start a local Ray" if address is None else f"join the Ray at '{address}'"
             raise ClusterError(f"cannot {where}: {describe(error)}") from None
-        stack.callback(ray.shutdown)
+        try:
+            yield
+        finally:
+            with _keeping_signals():
+                ray.shutdown()
+
+
+@contextmanager
+def _local_ray() -> Iterator[str]:
+    """Run a Ray on loopback, and give its address.
+
+    A child process holds it, since Ray reads its settings on import, which the host may have done.
+    The child waits on its input, so it also ends if this process is killed.
+    """
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [sys.executable, "-P", "-c", _LOCAL_RAY, str(thread_budget())],
+            env=os.environ | _LOCAL_SETTINGS,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,  # a signal to our process group must not end it while we drain
+        ) as child,
+    ):
+        assert child.stdin
+        assert child.stdout
+        if not (address := child.stdout.readline().strip()):
+            code = child.wait()
+            log.seek(0)
+            said = log.read().decode(errors="replace").strip().splitlines()
+            raise RuntimeError(said[-1] if said else f"its process ended with status {code}")
+        try:
+            # The same address in other words: ray.init would swap 127.0.0.1 for the network's.
+            yield address.replace("127.0.0.1", "[::ffff:127.0.0.1]").replace("[::1]", "[0::1]")
+        finally:
+            child.communicate("\n")  # a fork of the host may hold the pipe open
+
+
+@contextmanager
+def _keeping_variable(name: str) -> Iterator[None]:
+    """Put back an environment variable that Ray overwrites."""
+    before = os.environ.get(name)
+    try:
         yield
+    finally:
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before
 
 
-def _keep_to_this_machine(stack: ExitStack) -> None:
-    """Ray would listen on the network's address. Its processes take these from our environment."""
-    settings = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    stack.enter_context(patch.dict(os.environ, settings))
-    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+@contextmanager
+def _keeping_signals() -> Iterator[None]:
+    """Put back the signal handlers that Ray replaces when it joins, and resets when it leaves.
+
+    Its own would abort the process three seconds after a SIGTERM, while we drain.
+    """
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            sigaction = ctypes.CDLL(None).sigaction  # signal.signal works only in the main thread
+            for number in (getattr(signal, name) for name in _TAKEN_SIGNALS):
+                sigaction(number, None, before := ctypes.create_string_buffer(_SIGACTION_BYTES))
+                stack.callback(sigaction, number, before, None)
+        if not faulthandler.is_enabled():
+            stack.callback(faulthandler.disable)
+        handler = signal.getsignal(signal.SIGTERM)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, handler)
+        yield
 
 
 def _check_reachable(address: str) -> None:
