@@ -1,11 +1,13 @@
 """A detection pipeline against its bare engine, replay against eager, and 1 to 4 lanes.
 
-It tries each GPU provider that is installed, and needs neither PyAV nor an installed Flowlane.
+It tries each GPU provider that is installed. It runs YOLOX-nano on a real picture if
+FLOWLANE_TEST_DATA is set, as the kit does, and otherwise needs neither PyAV nor entry points.
 """
 
 import argparse
 import functools
 import itertools
+import os
 import statistics
 import tempfile
 import time
@@ -25,7 +27,7 @@ from flowlane_nodes.inference.standalone import session_of
 from flowlane_nodes.models.model import load_model
 from flowlane_nodes.vision.postprocess import Postprocess
 from flowlane_nodes.vision.preprocess import Preprocess
-from tests.gpu.workloads import PROVIDERS, infer
+from tests.gpu.workloads import PROVIDERS, VIDEO, infer, yolox
 from tests.support import models
 from tests.support.runs import chain
 
@@ -51,8 +53,16 @@ class Decoded(flowlane.Frame):
 
     width, height = 1920, 1080
 
-    def __init__(self) -> None:
-        self._rows = [np.full((rows, self.width), 128, np.uint8) for rows in (1080, 540)]
+    def __init__(self, video: Path | None = None) -> None:
+        """It is the video's first picture, or else grey."""
+        pixels = np.full((self.height * 3 // 2, self.width), 128, np.uint8)
+        if video:
+            import av
+
+            with av.open(video) as container:
+                first = next(container.decode(video=0))
+                pixels[:] = first.reformat(self.width, self.height, "nv12").to_ndarray()
+        self._rows = [pixels[: self.height], pixels[self.height :]]
 
     def planes(self) -> Planes:
         return Planes("nv12", self._rows, self.width, self.height)
@@ -96,19 +106,28 @@ def bare(provider: str, model: str, frames: int) -> float:
         return frames / (time.perf_counter() - start)
 
 
-def pipeline(provider: str, model: str, frames: int, lanes: int, graphs: bool) -> float:
+def pipeline(
+    provider: str, model: str, frame: Decoded, frames: int, lanes: int, graphs: bool
+) -> float:
     choice, own = (
         {"use": provider, "with": {"device": 0, "graphs": graphs}},
         {"options": {"model": model}},
     )
     graph = chain((Preprocess, own), infer(model, [choice], lanes=lanes), (Postprocess, own))
-    stats = graph.run(itertools.repeat(Decoded(), frames)).wait()
+    stats = graph.run(itertools.repeat(frame, frames)).wait()
     assert not any(pool.misses or pool.unplanned_accesses for pool in stats.pools.values())
     return stats.fps
 
 
-def measure(provider: str, model: str, frames: int) -> dict:
-    run = functools.partial(pipeline, provider, model, frames)
+def workload(name: str, folder: Path, data: Path | None) -> tuple[str, Decoded]:
+    """The model for the provider of this name, and the frame that it is shown."""
+    if data is None:
+        return detector(folder, for_torch=name == "torch"), Decoded()
+    return yolox(name, folder, data), Decoded(data / VIDEO)
+
+
+def measure(provider: str, model: str, frame: Decoded, frames: int) -> dict:
+    run = functools.partial(pipeline, provider, model, frame, frames)
     return {
         "bare engine": functools.partial(bare, provider, model, frames),
         "eager, 2 lanes": functools.partial(run, 2, False),
@@ -118,10 +137,14 @@ def measure(provider: str, model: str, frames: int) -> dict:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", help="a detector; by default an untrained stack")
+    parser.add_argument(
+        "model", nargs="?", help="a detector; by default YOLOX-nano or an untrained stack"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--frames", type=int, default=1000)
     given = parser.parse_args()
+    data = Path(folder) if (folder := os.environ.get("FLOWLANE_TEST_DATA")) else None
+    shown = given.model or ("YOLOX-nano" if data else "an untrained stack")
     try:
         CudaDevice()
     except flowlane.DeviceError as error:
@@ -133,12 +156,13 @@ if __name__ == "__main__":
             except NotReady as error:
                 print(f"{name}: not run, since {error.reason}")
                 continue
-            path = given.model or detector(Path(scratch), for_torch=name == "torch")
+            usual, frame = workload(name, Path(scratch), data)
+            path = given.model or usual
             if load_model(path).header.format not in found.formats:
                 print(f"{name}: not run, since it does not take this kind of model")
                 continue
-            figures = interleave(measure(use, path, given.frames), given.rounds)
-        print(f"{name} on {found.gpu().name}")
+            figures = interleave(measure(use, path, frame, given.frames), given.rounds)
+        print(f"{name} on {found.gpu().name}, with {shown}")
         for label, rates in figures.items():
             shares = [a / b for a, b in zip(rates, figures["bare engine"], strict=True)]
             print(f"  {label:<18}{spread(rates, 0)} fps, {statistics.median(shares):.0%} of bare")

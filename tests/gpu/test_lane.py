@@ -109,7 +109,8 @@ def test_a_planted_fault_is_caught(fault, one_gpu, tmp_path, monkeypatch):
 
 
 def test_the_benchmark_runs(device, tmp_path):
-    rates = benchmarks.gpu.measure(PROVIDERS["cuda"], benchmarks.gpu.detector(tmp_path, side=96), 4)
+    model = benchmarks.gpu.detector(tmp_path, side=96)
+    rates = benchmarks.gpu.measure(PROVIDERS["cuda"], model, benchmarks.gpu.Decoded(), 4)
     assert list(rates) == [
         "bare engine",
         "eager, 2 lanes",

@@ -1,4 +1,4 @@
-"""Whole pipelines. Unlike the other GPU tests, these need PyAV and an installed Flowlane."""
+"""Whole pipelines. Unlike the other GPU tests, these need PyAV and Flowlane's entry points."""
 
 import itertools
 
@@ -7,11 +7,15 @@ import pytest
 
 pytest.importorskip("av")
 
+import av
+
+import benchmarks.gpu
 import flowlane
 from benchmarks.agreement import iou
 from flowlane_graphs import SAMPLE_CLIP
 from tests.gpu import simulated_nvdec
-from tests.support import clips, models
+from tests.gpu.workloads import PROVIDERS, VIDEO, YOLOX, infer, yolox
+from tests.support import models
 from tests.support.decoding import decoded
 from tests.support.runs import chain, events, values, watch
 
@@ -22,14 +26,31 @@ def nvdec(cupy, request, monkeypatch):
         simulated_nvdec.install(request.getfixturevalue("device"), monkeypatch)
 
 
-def test_the_gpu_path_finds_the_cpu_paths_boxes(onnx_gpu, data):
+def difference(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+def pattern(path, pixel_format):
+    """FFmpeg's moving test card, through PyAV, since a GPU machine may lack the program."""
+    with (
+        av.open("testsrc2=size=320x180:rate=30", format="lavfi") as source,
+        av.open(path, "w") as target,
+    ):
+        track = target.add_stream("libx264", 30, width=320, height=180, pix_fmt=pixel_format)
+        for frame in itertools.islice(source.decode(video=0), 10):
+            frame.pict_type = av.video.frame.PictureType.NONE  # or each would be a key frame
+            target.mux(track.encode(frame))
+        target.mux(track.encode(None))
+    return str(path)
+
+
+def assert_finds_the_cpus_boxes(name, provider, data, folder):
+    """Returns the provider's run."""
     found = []
-    for providers in ("cpu", [onnx_gpu.provider]):
-        graph = flowlane.load(
-            "detect", model=data / "models/yolox_nano.onnx", providers=providers, end=0.8
-        )
+    for model, choice in ((data / YOLOX, "cpu"), (yolox(name, folder, data), provider)):
+        graph = flowlane.load("detect", model=model, providers=[choice], end=0.8)
         seen = watch(graph)
-        with graph.run(data / "videos/demo_vtest.mp4") as run:
+        with graph.run(data / VIDEO) as run:
             found.append([result["detections"] for result in run])
     overlaps = [
         iou(box, ours.box).max()
@@ -38,11 +59,31 @@ def test_the_gpu_path_finds_the_cpu_paths_boxes(onnx_gpu, data):
     ]
     assert (len(overlaps) > 50, min(overlaps) > 0.5, np.median(overlaps) > 0.95) == (True,) * 3
     assert events(seen, "device_fallback") == events(seen, "eager") == []
+    return run
+
+
+def test_the_gpu_path_finds_the_cpu_paths_boxes(gpu, data, tmp_path):
+    run = assert_finds_the_cpus_boxes(gpu.name, gpu.provider, data, tmp_path)
     assert {(pool.misses, pool.unplanned_accesses) for pool in run.stats().pools.values()} == {
         (0, 0)
     }
-    if onnx_gpu.device:
-        assert min(onnx_gpu.device.kernels[k] for k in ("candidate_filter", "preprocess")) > 8
+    if gpu.device:
+        assert min(gpu.device.kernels[name] for name in ("candidate_filter", "preprocess")) > 8
+
+
+def test_torch_on_the_cpu_finds_the_same_boxes(data, tmp_path):
+    pytest.importorskip("torch")
+    provider = {"use": "torch", "with": {"device": "cpu"}}
+    assert_finds_the_cpus_boxes("torch", provider, data, tmp_path)
+
+
+def test_the_benchmarks_real_detector_finds_people(device, data, tmp_path):
+    model, frame = benchmarks.gpu.workload("cuda", tmp_path, data)
+    own = {"options": {"model": model}}
+    graph = chain(("preprocess", own), infer(model, ["cuda"]), ("postprocess", own))
+    (found,) = values(graph, [frame])
+    assert np.count_nonzero(found.class_id == 0) >= 3
+    assert benchmarks.gpu.measure(PROVIDERS["cuda"], model, frame, 2)["replay, 1 lanes"]() > 0
 
 
 def test_only_planes_go_up_and_only_candidates_come_back(device, tmp_path):
@@ -81,12 +122,12 @@ def test_real_files_look_the_same_on_the_device(name, hardware, nvdec, data):
         return np.concatenate(made)
 
     ours = tensors(0, hardware=hardware)
-    assert clips.difference(ours, tensors("cpu")) < 3
+    assert difference(ours, tensors("cpu")) < 3
     assert "709" not in name or ours[0, :, 48, 48] == pytest.approx([32, 192, 64], abs=3)
 
 
 def test_hardware_frames_stay_on_the_gpu_until_pixels_are_asked_for(nvdec, tmp_path):
-    clip = clips.pattern(tmp_path / "a.mp4", "-pix_fmt", "yuv420p", size="320x180")
+    clip = pattern(tmp_path / "a.mp4", "yuv420p")
     decode = "decode", {"options": {"hardware": True}}
     on_gpu = "preprocess", {"options": {"size": 32, "device": 0}}
     for last, copies in ((on_gpu, 0), (lambda frame: frame.rgb(), 10)):
@@ -94,12 +135,14 @@ def test_hardware_frames_stay_on_the_gpu_until_pixels_are_asked_for(nvdec, tmp_p
             results = list(run)
         pool = run.stats().pools["n0"]
         assert (pool.memory, pool.requests, pool.unplanned_accesses) == ("cuda", 10, copies)
-    assert clips.difference([result["n1"] for result in results], clips.shown(clip, 320, 180)) < 3
+    with av.open(clip) as video:
+        shown = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    assert difference([result["n1"] for result in results], shown) < 3
     assert [result.time for result in results] == pytest.approx(np.arange(10) / 30, abs=1e-5)
 
 
 def test_a_format_that_cannot_stay_on_the_gpu_loses_no_frame(nvdec, tmp_path):
-    clip = clips.pattern(tmp_path / "a.mp4", "-pix_fmt", "yuv420p10le", size="320x180")
+    clip = pattern(tmp_path / "a.mp4", "yuv420p10le")
     results, seen = decoded(clip, hardware=True)
     assert (len(results), seen) == (10, ["device_fallback"])
 

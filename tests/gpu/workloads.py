@@ -1,4 +1,4 @@
-"""The same small models for ONNX's providers and for torch."""
+"""The same models for ONNX's providers and for torch."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ PROVIDERS = {
     "tensorrt": "flowlane_nodes.providers.tensorrt:TensorRtProvider",
     "torch": "flowlane_nodes.providers.torch:TorchProvider",
 }
+YOLOX, VIDEO = "models/yolox_nano.onnx", "videos/demo_vtest.mp4"
 
 
 def infer(model, providers, **wiring):
@@ -50,6 +51,18 @@ def constant_detector(gpu, folder, table, size, layout):
         source = models.constant(folder / "m.onnx", {"output": table}, (size, size))
     (card := folder / "card.yaml").write_text(f"source: '{source}'\nlayout: {layout}")
     return str(card)
+
+
+def yolox(provider, folder, data):
+    """YOLOX-nano from the test data, in a form that the provider of this name takes."""
+    if provider != "torch":
+        return str(data / YOLOX)
+    (file := folder / f"yolox_{folder.name}.py").write_text(f"""
+from tests.gpu.onnx_in_torch import load
+def make():
+    return load({str(data.resolve() / YOLOX)!r})
+""")
+    return f"{file}:make"
 
 
 def pictures(count, size=(48, 80)):
