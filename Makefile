@@ -1,10 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# What the GPU machine has, and how much may travel to it.
+KIT_PYTHONS ?= 3.11 3.12
+KIT_MACHINE ?= x86_64
+KIT_MOST_MIB ?= 60
 
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench gpu-kit gpu-check
 
 demo: $(VENV)/.cpu
 	$(BIN)/flowlane run detect --set video=true
@@ -24,10 +28,13 @@ bench:
 	$(VENV)-peers/bin/pip install --quiet --disable-pip-version-check -e '.[cpu,peers]'
 	$(VENV)-peers/bin/python -m benchmarks.speed "$(YOLOX)" "$(FASTESTDET)" "$(VIDEO)"
 
+gpu-kit:
+	$(PYTHON) scripts/gpu_kit.py --pythons $(KIT_PYTHONS) --machine $(KIT_MACHINE) --most-mib $(KIT_MOST_MIB)
+
 # With $(PYTHON) as it is: a GPU machine has its own CUDA libraries, and may have no package index.
 gpu-check:
-	$(PYTHON) -m pytest tests/gpu -m gpu -v -rs -o addopts=--import-mode=importlib
-	PYTHONPATH=flow:nodes:$$PYTHONPATH $(PYTHON) -m benchmarks.gpu
+	$(PYTHON) scripts/gpu_kit.py python -m pytest tests/gpu -m gpu -v -rs -o addopts=--import-mode=importlib
+	$(PYTHON) scripts/gpu_kit.py python -m benchmarks.gpu
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Flowlane needs Python 3.11 or later; set PYTHON")'
