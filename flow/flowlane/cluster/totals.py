@@ -43,13 +43,10 @@ class Totals:
             own = [load.gauges[name] for load in loads] or [Gauges(name, 1)]
             lanes, queued = sum(g.lanes for g in own), sum(g.queued for g in own)
             gauges[name] = Gauges(own[0].segment, lanes, queued, max(g.gil for g in own))
+        pools = {f"{k}@{n}": pool for n, load in by_slot.items() for k, pool in load.pools.items()}
         return Load(
             gauges,
-            {
-                f"{name}@{n}": pool
-                for n, load in by_slot.items()
-                for name, pool in load.pools.items()
-            },
+            pools,
             max((load.gil for load in loads), default=0.0),
             self._lost_cpu_seconds + sum(load.cpu_seconds for load in loads),
         )

@@ -60,7 +60,8 @@ class Ledger:
         for status, own in by_stream.items():
             self._tally_of(status).add(own)
         if reports := [report for own in by_stream.values() for report in own]:
-            for tally in (self._run, *self._stages.values()):
+            self._run.add(reports)
+            for tally in self._stages.values():
                 tally.add(reports)
 
     def _tally_of(self, status: StreamStatus) -> FrameTally:

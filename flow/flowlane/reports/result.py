@@ -49,7 +49,8 @@ class Result:
         self.utc = utc
         self.is_request = is_request
         self.outputs = outputs
-        self.width, self.height = size or (None, None)
+        self.width = size[0] if size else None
+        self.height = size[1] if size else None
         self._item = item
 
     def __getitem__(self, name: str) -> Any:

@@ -95,10 +95,10 @@ class Run(_Handle):
         self._results.discard()
 
     def __iter__(self) -> Iterator[Result]:
-        """Yield each stream's results in order. A run that was not entered lasts as the loop does."""
+        """Yield each stream's results in order. If it was not entered, the loop is the block."""
         if self._supervisor.worker is None:
             return self._entered()
-        # Not the run itself, whose `close` a generator would call when it is closed in `yield from`.
+        # Not the run itself, whose `close` would be called by a generator closed in `yield from`.
         return iter(self.__next__, None)
 
     def _entered(self) -> Iterator[Result]:

@@ -171,7 +171,7 @@ class Context(Supplied):
         self._node.environment.models[self.node] = {"provider": provider, **facts}
 
     def prefer_live(self) -> bool:
-        """Declare a source a camera, before its first item. Return False if the stream denies it."""
+        """Declare a source live, before its first item. Return False if the stream denies it."""
         return self._own_stream().prefer_live()
 
     def retry(self, reason: str) -> bool:

@@ -101,7 +101,7 @@ def snapshot(value: Any, depth: int = 8) -> Any:
     """Copy containers, since a node may return its own state and change it before it is read."""
     if not (depth and isinstance(value, _CONTAINERS)):
         return value
-    copied = copy.copy(value)
+    copied: Any = copy.copy(value)
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(item, _CONTAINERS):

@@ -49,10 +49,10 @@ class Stage:
         """Give each job its value. A per-stream node's jobs are all of one stream."""
         size = self._call_size
         for first in range(0, len(jobs), size):
-            if wanted := list(filter(self._is_wanted, jobs[first : first + size])):
-                if not await self._call(lane, wanted):
-                    for job in filter(self._is_wanted, wanted):
-                        await self._call(lane, [job])
+            wanted = list(filter(self._is_wanted, jobs[first : first + size]))
+            if wanted and not await self._call(lane, wanted):
+                for job in filter(self._is_wanted, wanted):
+                    await self._call(lane, [job])
 
     def _is_wanted(self, job: Job) -> bool:
         packet = job.packet

@@ -15,7 +15,7 @@ _MOST_RETIRED = 32  # unread results, of all the cameras that have gone together
 
 
 class _Held(Struct, gc=False):
-    """A file's result. It keeps its credit until it is taken, so a slow caller holds a file back."""
+    """A file's result, which keeps its credit until it is taken, and so holds the file back."""
 
     result: Result
     on_taken: Callable[[], None]

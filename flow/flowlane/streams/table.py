@@ -38,7 +38,7 @@ class StreamEntry:
 
 
 class StreamTable:
-    """Any thread adds and removes streams. The run's executor takes them, and says when they end."""
+    """The streams. Any thread adds and removes them; the executor takes them, and ends them."""
 
     def __init__(
         self,
@@ -179,7 +179,7 @@ class StreamTable:
                     StreamError(describe(error)) if self._failures else error
                 )
             told = {"reason": status.error, "fingerprint": status.fingerprint, "params": params}
-            fields = {"state": status.state, "frames": status.read}
+            fields: dict[str, Any] = {"state": status.state, "frames": status.read}
             fields |= {key: value for key, value in told.items() if value} | dict(more)
             # A service may see any number of cameras come and go, and read none of their results.
             has_left = (entry.is_added or entry.is_removed) and not self._lifecycle.closing

@@ -12,7 +12,7 @@ from flowlane import Context, Detections, GraphError
 from flowlane_nodes.analytics.inputs import require_boxes, track_ids
 from flowlane_nodes.analytics.recent import LONGER_THAN_ANY_TRACK, RecentTracks
 from flowlane_nodes.analytics.shapes import Anchor, Length, Points, Shape, anchors, pixels, side
-from flowlane_nodes.layouts.base import Array
+from flowlane_nodes.models.layouts.base import Array
 
 
 @dataclass(frozen=True)

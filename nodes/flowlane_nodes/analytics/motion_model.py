@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowlane_nodes.layouts.base import Array
+from flowlane_nodes.models.layouts.base import Array
 
 # ByteTrack's noise, as shares of a box's size, for steps of a thirtieth of a second.
 _STEPS_A_SECOND = 30

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from flowlane import Context, GraphError
-from flowlane_nodes.layouts.base import Array
+from flowlane_nodes.models.layouts.base import Array
 
 Length = float | str
 """Pixels, or a percentage such as `50%`."""

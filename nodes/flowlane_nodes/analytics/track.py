@@ -7,8 +7,8 @@ import flowlane
 from flowlane import Context, Detections, Duration, box_iou
 from flowlane_nodes.analytics.inputs import require_boxes
 from flowlane_nodes.analytics.motion_model import MovingBoxes
-from flowlane_nodes.layouts.base import Array
 from flowlane_nodes.models.card import Share
+from flowlane_nodes.models.layouts.base import Array
 
 _WEAK_IOU = 0.5
 _SURER = 0.1  # than `score`, a box has to be to begin a track

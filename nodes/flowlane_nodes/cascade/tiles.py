@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from flowlane import Detections, Frame, Mask, box_iou
 from flowlane_nodes.analytics.inputs import require_boxes
 from flowlane_nodes.cascade.parts import Crop
-from flowlane_nodes.layouts.base import Array
 from flowlane_nodes.models.card import Share
+from flowlane_nodes.models.layouts.base import Array
 from flowlane_nodes.models.recipe import Size, as_pair
 
 _MOST_TILES = 1024

@@ -8,7 +8,7 @@ import numpy as np
 
 from flowlane import DeviceError, Tensor
 from flowlane_nodes.gpu.lane import CudaLane
-from flowlane_nodes.layouts.base import CELLS, DetectionLayout, Table
+from flowlane_nodes.models.layouts.base import CELLS, DetectionLayout, Table
 from flowlane_nodes.models.model import Model
 from flowlane_nodes.runtime.session import Host, Inputs
 from flowlane_nodes.runtime.sharing import Once, shared

@@ -13,13 +13,13 @@ from msgspec import json, structs, to_builtins
 
 from flowlane import ModelError
 from flowlane.config import ConfigError, convert, find_plugin, plugin_names, unknown
-from flowlane_nodes.layouts import LAYOUTS
-from flowlane_nodes.layouts.base import Layout
-from flowlane_nodes.layouts.own import OwnLayout
 from flowlane_nodes.models import artifact
 from flowlane_nodes.models.card import Card, ProviderChoice, Scale, read_card
 from flowlane_nodes.models.files import digest, fetch, header_of, torch_model
 from flowlane_nodes.models.labels import metadata_labels, read_labels
+from flowlane_nodes.models.layouts import LAYOUTS
+from flowlane_nodes.models.layouts.base import Layout
+from flowlane_nodes.models.layouts.own import OwnLayout
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 from flowlane_nodes.models.recipe import Recipe, as_pair, fixed_size, image_axes, make_recipe
 

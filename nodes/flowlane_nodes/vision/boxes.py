@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flowlane_nodes.layouts.base import Array, Candidates
+from flowlane_nodes.models.layouts.base import Array, Candidates
 
 _MOST_COMPARED = 1024  # at once, which keeps the table of overlaps small
 

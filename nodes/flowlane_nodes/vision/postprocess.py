@@ -20,10 +20,10 @@ from flowlane import (
 )
 from flowlane.config import unknown
 from flowlane_nodes.gpu.candidate_filter import ScoreThreshold
-from flowlane_nodes.layouts.base import CELLS, Array, DetectionLayout, Layout, Outputs
-from flowlane_nodes.layouts.classification import Classification, Embedding
-from flowlane_nodes.layouts.semantic import Semantic
 from flowlane_nodes.models.card import Share
+from flowlane_nodes.models.layouts.base import CELLS, Array, DetectionLayout, Layout, Outputs
+from flowlane_nodes.models.layouts.classification import Classification, Embedding
+from flowlane_nodes.models.layouts.semantic import Semantic
 from flowlane_nodes.models.model import Model, load_model
 from flowlane_nodes.models.quantization import quantizations
 from flowlane_nodes.runtime.sharing import ask

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from flowlane import Detections, Mask, Transform
-from flowlane_nodes.layouts.base import Array, Layout, Outputs, Size, softmax
-from flowlane_nodes.layouts.maps import resampled
+from flowlane_nodes.models.layouts.base import Array, Layout, Outputs, Size, softmax
+from flowlane_nodes.models.layouts.maps import resampled
 from flowlane_nodes.models.onnx_header import Header
 from flowlane_nodes.models.recipe import IMAGENET
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from flowlane_nodes.layouts.base import Array, Layout, Outputs, Size, sigmoid, softmax
+from flowlane_nodes.models.layouts.base import Array, Layout, Outputs, Size, sigmoid, softmax
 from flowlane_nodes.models.onnx_header import Header
 from flowlane_nodes.models.recipe import IMAGENET
 

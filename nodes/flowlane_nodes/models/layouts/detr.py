@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from flowlane_nodes.layouts.base import (
+from flowlane_nodes.models.card import Card
+from flowlane_nodes.models.labels import COCO, COCO91, metadata_labels
+from flowlane_nodes.models.layouts.base import (
     Array,
     Candidates,
     DetectionLayout,
@@ -16,8 +18,6 @@ from flowlane_nodes.layouts.base import (
     sigmoid,
     softmax,
 )
-from flowlane_nodes.models.card import Card
-from flowlane_nodes.models.labels import COCO, COCO91, metadata_labels
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 from flowlane_nodes.models.recipe import IMAGENET
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowlane_nodes.layouts.base import Array
+from flowlane_nodes.models.layouts.base import Array
 
 _AROUND = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32) / 2
 _TINY = 1e-7

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from flowlane import ModelError
-from flowlane_nodes.layouts.base import (
+from flowlane_nodes.models.labels import COCO
+from flowlane_nodes.models.layouts.base import (
     CELLS,
     Array,
     Candidates,
@@ -17,7 +18,6 @@ from flowlane_nodes.layouts.base import (
     Table,
     corners,
 )
-from flowlane_nodes.models.labels import COCO
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 from flowlane_nodes.models.recipe import fixed_size
 

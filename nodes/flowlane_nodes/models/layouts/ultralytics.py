@@ -8,8 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from flowlane import Mask, Transform
-from flowlane_nodes.layouts import rotated
-from flowlane_nodes.layouts.base import (
+from flowlane_nodes.models.card import Card
+from flowlane_nodes.models.labels import COCO, metadata_labels
+from flowlane_nodes.models.layouts import rotated
+from flowlane_nodes.models.layouts.base import (
     Array,
     Candidates,
     DetectionLayout,
@@ -18,10 +20,8 @@ from flowlane_nodes.layouts.base import (
     Table,
     corners,
 )
-from flowlane_nodes.layouts.maps import resampled
-from flowlane_nodes.layouts.yolo import cells_of
-from flowlane_nodes.models.card import Card
-from flowlane_nodes.models.labels import COCO, metadata_labels
+from flowlane_nodes.models.layouts.maps import resampled
+from flowlane_nodes.models.layouts.yolo import cells_of
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
 
 # Each task's ending of the layout's name, and what it adds to a row.

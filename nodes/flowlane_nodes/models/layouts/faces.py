@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from flowlane import ModelError
-from flowlane_nodes.layouts.base import Candidates, DetectionLayout, Outputs, Size, corners
-from flowlane_nodes.layouts.yolo import STRIDES, cells_of
+from flowlane_nodes.models.layouts.base import Candidates, DetectionLayout, Outputs, Size, corners
+from flowlane_nodes.models.layouts.yolo import STRIDES, cells_of
 from flowlane_nodes.models.onnx_header import Header
 
 _PARTS = ("cls", "obj", "bbox", "kps")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowlane import Transform
-from flowlane_nodes.layouts.base import Array
+from flowlane_nodes.models.layouts.base import Array
 
 
 def resampled(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from flowlane import Detections, ModelError
-from flowlane_nodes.layouts.base import Candidates, DetectionLayout, Outputs, Size
+from flowlane_nodes.models.layouts.base import Candidates, DetectionLayout, Outputs, Size
 from flowlane_nodes.models.onnx_header import Header
 
 
