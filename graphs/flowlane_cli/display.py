@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from flowlane import Run, Summary
+from flowlane_cli.reporting.load import describe_work
 from flowlane_cli.terminal import print_trimmed, visible
 
 _REDRAW_EVERY = 0.25
@@ -43,7 +44,7 @@ def log_warnings_to(console: Console, *, of_failed_streams: bool) -> None:
 
 @contextmanager
 def showing_progress(run: Run, console: Console) -> Iterator[None]:
-    """From a thread of its own, so that it moves while models load and when no result comes."""
+    """Show progress from a thread, so that it moves while models load and when no result comes."""
     bar = progress.Progress(
         progress.SpinnerColumn(),
         progress.BarColumn(),
@@ -126,11 +127,7 @@ def print_summary(
         rows["provider"] = ", ".join(f"{name} ({node})" for node, name in stats.providers.items())
     if stats.bottleneck is not None:
         stage = stats.stages[stats.bottleneck]
-        lanes = f"{stage.lanes} lane{'s' * (stage.lanes > 1)}"
-        rows["bottleneck"] = (
-            f"{stats.bottleneck}: {stage.busy:.0%} busy on {lanes},"
-            f" {stage.work_ms.mean:.1f} ms a call"
-        )
+        rows["bottleneck"] = f"{stats.bottleneck}: {describe_work(stage, stage.busy)}"
     if counts := [f"{name}: {_counted(value)}" for name, value in totals.items()]:
         rows["counts"] = "\n".join(_first(counts, _STREAMS_SHOWN))
     names = sorted(path.name for path in folder.glob("*"))

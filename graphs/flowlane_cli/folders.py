@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from flowlane import OutputError
+from flowlane import RUN_FILES, OutputError
 
 
 def new_folder() -> Path:
-    """Made here and now, so that two runs started in one second get one each."""
+    """Make a folder under `runs`, at once, so that two runs started in one second get one each."""
     stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
     names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
     try:
@@ -23,9 +23,9 @@ def new_folder() -> Path:
 
 
 def clear_away(folder: Path, *, is_ours: bool, has_files: bool) -> None:
-    """A run that read nothing leaves nothing, so the corrected command can use the same folder."""
+    """Remove what a run that read nothing wrote, so that the corrected command can start anew."""
     with suppress(OSError):
-        for name in ("results.jsonl", "evidence.jsonl", "summary.json") if has_files else ():
+        for name in RUN_FILES if has_files else ():
             (folder / name).unlink()
         if is_ours:
             folder.rmdir()

@@ -48,7 +48,7 @@ _ADDRESS = re.compile(rf"auto|{_LOCAL}|ray://\S+|[\w.-]+:[0-9]+|\[[0-9a-fA-F:]+\
 
 
 class RunCommand(TyperCommand):
-    """Typer has no option whose value may be left out."""
+    """A command whose `--ray` may be given without a value, which Typer does not allow."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         filled = [

@@ -23,22 +23,38 @@ from flowlane.config import redact
 
 
 class Exit(IntEnum):
+    """The exit codes, other than 0."""
+
     FAILED = 1
     BAD_INPUT = 2
     INTERRUPTED = 130
 
 
+class _LogConsole(Console):
+    """The console on standard error. A run does not depend on anyone reading it."""
+
+    def on_broken_pipe(self) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            super().print(*objects, **options)
+        except OSError:  # such as a full disk
+            self.on_broken_pipe()
+
+
 @functools.cache  # one each, so that a warning is printed above the progress bar
 def console(*, stderr: bool) -> Console:
-    """With markup off, so that names and labels stay text."""
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    """Return the console of an output, with markup off so that names and labels stay text."""
+    kind = _LogConsole if stderr else Console
+    made = kind(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal:
         made.width = 160  # a log file has no edge to fold at
     return made
 
 
 def print_trimmed(renderable: RenderableType, console: Console) -> None:
-    """Without the spaces that rich pads a table's lines with."""
+    """Print without the spaces that rich pads a table's lines with."""
     for segments in console.render_lines(renderable, pad=False):
         line = Styled.assemble(*((part.text, part.style or "") for part in segments))
         line.rstrip()
@@ -84,7 +100,7 @@ def print_error(error: FlowlaneError) -> None:
 
 
 def visible(text: str) -> str:
-    """With control characters spelled out, so that a file's name cannot drive the terminal."""
+    """Spell out control characters, so that a file's name cannot drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

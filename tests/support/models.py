@@ -61,3 +61,13 @@ def one_box(path):
     table[0, :, 0] = 32, 32, 20, 10, 0.9, 0
     metadata = {"task": "detect", "names": "{0: 'person', 1: 'car'}"}
     return constant(path, {"output0": table}, metadata=metadata)
+
+
+def eight_objects(path):
+    """A YOLOv8 detector of 80 classes that always finds 8 objects, each as 5 candidates."""
+    table = np.zeros((1, 84, 189), "f4")
+    for cell in range(40):
+        thing, copy = divmod(cell, 5)
+        table[0, :4, 4 * cell] = 12 + 24 * (thing % 4) + copy / 5, 35 + 26 * (thing // 4), 16, 20
+        table[0, 4 + thing % 3, 4 * cell] = 0.9 - thing / 50 - copy / 10
+    return constant(path, {"output0": table}, (96, 96), {"task": "detect"})

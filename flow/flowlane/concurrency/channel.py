@@ -25,11 +25,18 @@ class Closed(Exception):
 
 
 class Channel(Generic[T]):
-    """A first-in, first-out queue. Deadlines are moments on its `clock`."""
+    """A first-in, first-out queue. Deadlines are moments on its `clock`.
 
-    def __init__(self, items: Iterable[T] = (), clock: Clock = SYSTEM_CLOCK) -> None:
+    Getters are woken in the order that they came. If it is not `fair`, the last to come is woken
+    first, since that one's caches are still warm.
+    """
+
+    def __init__(
+        self, items: Iterable[T] = (), clock: Clock = SYSTEM_CLOCK, *, fair: bool = True
+    ) -> None:
         self._items = deque(items)
         self._waiters: deque[Wake] = deque()
+        self._next_waiter = self._waiters.popleft if fair else self._waiters.pop
         self._clock = clock
         self.closed = False
 
@@ -132,9 +139,8 @@ class Channel(Generic[T]):
                 self._waiters.remove(wake)
 
     def _wake_one(self) -> None:
-        try:
-            wake = self._waiters.popleft()
-            wake()
+        try:  # noqa: SIM105  `suppress` costs more than the rest of a put
+            self._next_waiter()()
         except (IndexError, RuntimeError):  # nobody waits, or an alarm has woken it already
             pass
 

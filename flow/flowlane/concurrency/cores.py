@@ -56,7 +56,7 @@ class Cores:
 CORES = Cores()
 
 
-class Turn:
+class Holding:
     """A context manager that holds some of the cores for a run."""
 
     __slots__ = ("_is_held", "_run", "_threads")

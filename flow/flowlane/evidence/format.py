@@ -47,7 +47,7 @@ class StageFacts(Struct):
     lanes: Count
     batch: Count
     batch_wait_ms: Milliseconds
-    segment: str = ""  # which the first release did not write
+    segment: str = ""  # the first of the nodes on its lanes; without one, they are its own
 
 
 class RunLine(Struct, tag="run"):

@@ -57,8 +57,8 @@ def node(
     """
     if source + observer + per_stream > 1 or (source and batched):
         raise GraphError("a source takes no other trait, and an observer only batched=True")
-    if vectorized and (source or observer or batched):
-        raise GraphError("a vectorized node cannot be a source, an observer or batched")
+    if vectorized and (source or observer):
+        raise GraphError("a source or an observer cannot be vectorized")
     if fusable and observer:
         raise GraphError("an observer has a lane of its own, so it cannot be fusable")
     traits = {"source": source, "per_stream": per_stream, "batched": batched, "observer": observer}

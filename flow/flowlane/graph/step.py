@@ -52,6 +52,11 @@ class Step:
         return self.spec.name
 
     @property
+    def is_vectorized(self) -> bool:
+        """Whether it takes whichever frames are ready, as it does unless it is given a batch."""
+        return self.info.vectorized and self.batch.size == 1
+
+    @property
     def output(self) -> Any:
         gives = self.info.output
         return GenericAlias(list, gives) if self.each and gives is not NoneType else gives
@@ -66,7 +71,7 @@ def node_of(spec: NodeSpec) -> NodeInfo:
 
 
 def check_node(spec: NodeSpec, params: Mapping[str, Any]) -> Step | None:
-    """The node with its params filled in, or None if it is not enabled."""
+    """Return the node with its params filled in, or None if it is not enabled."""
     option_params: set[str] = set()
     wiring_params: set[str] = set()
     with spec.place.blamed():

@@ -176,7 +176,9 @@ class Tensor:
         return self.quantization.apply(self.numpy()) if self.quantization else self.numpy()
 
     def __getitem__(self, key: Any) -> "Tensor":
-        """A view, such as `batch[2:3]`. Masks and lists of indices give a copy on the heap."""
+        """Return a view, such as `batch[2:3]`. A mask or a list of indices gives a copy."""
+        if type(key) is slice and self.quantization is None:  # such as one frame's row of a chunk
+            return self._view(self._array[key])
         keys = key if isinstance(key, tuple) else (key,)
         if all(isinstance(k, _PLAIN_INDEX) and not isinstance(k, bool) for k in keys):
             view = self._view(self._array[keys if Ellipsis in keys else (*keys, ...)])
@@ -311,5 +313,5 @@ def read_only(value: Any) -> Any:
         return value._view(read_only(value._array))
     if isinstance(value, np.ndarray):
         value = value.view()
-        value.flags.writeable = False
+        value.setflags(write=False)
     return value

@@ -13,7 +13,7 @@ class GilProbe:
     """It sleeps, and sees whether it then has to wait for the GIL for a good while."""
 
     def __init__(self, lanes: Sequence[Lane]) -> None:
-        self.is_counting = False  # not while models load
+        self.is_counting = False  # not while models load, nor once the summary is final
         self._lanes = lanes
         self._looks: Counter[str | None] = Counter()  # by the node at work; None counts them all
         self._waits: Counter[str | None] = Counter()
@@ -25,7 +25,7 @@ class GilProbe:
     def sleep(self, seconds: float, stopped: Flag) -> None:
         """Sleep, unless stopped, and take one sample on waking."""
         before, was_counting = _times_blocked(), self.is_counting
-        if stopped.wait(due := perf_counter() + seconds) or not was_counting:
+        if stopped.wait(due := perf_counter() + seconds) or not (was_counting and self.is_counting):
             return
         # A holder yields after the switch interval, or sooner if another thread asked first.
         is_late = perf_counter() - due >= sys.getswitchinterval() / 4

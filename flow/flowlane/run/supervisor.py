@@ -164,6 +164,7 @@ class Supervisor:
         return True
 
     def _drain(self) -> None:
+        self._monitor.gil.is_counting = False
         try:
             self.executor.drain()
         finally:

@@ -7,14 +7,13 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
-from flowlane.concurrency.cores import Turn
+from flowlane.concurrency.cores import Holding
 from flowlane.config.options import Supplied
 from flowlane.errors import OutputError
 from flowlane.graph.stream import Stream
 from flowlane.memory.pool import Memory
 from flowlane.memory.tensor import Tensor
 from flowlane.reports.summary import Summary
-from flowlane.stages.chunks import LARGEST_CHUNK
 from flowlane.stages.node import Node
 from flowlane.stages.packet import UNTIMED_RATE, Packet, StreamHandle
 
@@ -88,9 +87,8 @@ class Context(Supplied):
 
     @property
     def batch_size(self) -> int:
-        """The most frames that one call can get."""
-        step = self._node.step
-        return LARGEST_CHUNK if step.info.vectorized else step.batch.size
+        """The size of its `batch`, which is the most frames that a call gets, unless vectorized."""
+        return self._node.step.batch.size
 
     @property
     def shared(self) -> dict[str, Any]:
@@ -146,7 +144,7 @@ class Context(Supplied):
         """Hold this lane's `threads` around heavy work, so that other runs take turns with it."""
         if self._node.step.info.is_async:
             raise RuntimeError("ctx.cores() would block the event loop; use it in a plain function")
-        return Turn(self._node.environment, self._node.threads())
+        return Holding(self._node.environment, self._node.threads())
 
     def prefer_lanes(self, lanes: int) -> None:
         """Run on this many lanes, unless the graph sets `lanes`. Call it while opening."""

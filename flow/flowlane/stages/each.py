@@ -5,7 +5,7 @@ from typing import Any
 
 from flowlane.concurrency.clock import Clock, milliseconds
 from flowlane.reports.frames import StageTiming
-from flowlane.stages.chunks import MovingAverage
+from flowlane.stages.chunks import MovingAverage, Turns
 from flowlane.stages.packet import Job, snapshot
 from flowlane.stages.segment import Segment, shielded
 from flowlane.stages.stage import Stage
@@ -31,7 +31,7 @@ class _Items:
         return StageTiming(*times, first.lane, batch, len(timings))
 
 
-class _ItemJob(Job, kw_only=True, eq=False, gc=False):
+class _ItemJob(Job, kw_only=True, eq=False):
     """The work on one item of a frame's list."""
 
     items: _Items
@@ -49,13 +49,21 @@ class EachSegment(Segment):
     """A segment that queues items as jobs, so that lanes share them out and batches mix frames."""
 
     def __init__(
-        self, stages: Sequence[Stage], lanes: int, clock: Clock, on_progress: Callable[[], None]
+        self,
+        stages: Sequence[Stage],
+        lanes: int,
+        clock: Clock,
+        turns: Turns,
+        on_progress: Callable[[], None],
     ) -> None:
-        super().__init__(stages, lanes, clock, on_progress)
+        super().__init__(stages, lanes, clock, turns, on_progress)
         self._frame_work = MovingAverage()
 
     def costs(self) -> dict[str, float]:
         return {self.name: self._frame_work.value}
+
+    def seconds_per_frame(self) -> float:
+        return super().seconds_per_frame() * self.first.node.most_items
 
     def _enqueue(self, jobs: list[Job]) -> None:
         work, finished = self._split(jobs)

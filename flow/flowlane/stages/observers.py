@@ -25,7 +25,7 @@ from flowlane.stages.node import Node
 from flowlane.stages.stage import checked_list
 
 
-class Message(Struct, gc=False):
+class Message(Struct):
     """A report on its way past the observers, and what to call when all have seen it."""
 
     report: FrameReport | Event

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from flowlane.concurrency.channel import Channel
 from flowlane.concurrency.clock import Clock
+from flowlane.stages.chunks import Turns
 from flowlane.stages.lane import Lane
 from flowlane.stages.packet import Job, StreamHandle
 from flowlane.stages.segment import Segment
@@ -32,9 +33,14 @@ class OrderedSegment(Segment):
     """A segment with a queue for each lane."""
 
     def __init__(
-        self, stages: Sequence[Stage], lanes: int, clock: Clock, on_progress: Callable[[], None]
+        self,
+        stages: Sequence[Stage],
+        lanes: int,
+        clock: Clock,
+        turns: Turns,
+        on_progress: Callable[[], None],
     ) -> None:
-        super().__init__(stages, lanes, clock, on_progress)
+        super().__init__(stages, lanes, clock, turns, on_progress)
         self._queues: list[Channel[Job | _EndOfStream]] = [Channel((), clock) for _ in range(lanes)]
         self._streams: dict[StreamHandle, _Reordering] = {}
 

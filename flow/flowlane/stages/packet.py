@@ -31,11 +31,10 @@ class StreamHandle(Protocol):
     file_tag: str | None  # what sets its files apart from other streams'
     is_live: bool
     is_request: bool
+    is_stopping: bool
     is_settled: bool  # it has no more frames, and none in flight
     error: BaseException | None
 
-    @property
-    def is_stopping(self) -> bool: ...
     def prefer_live(self) -> bool: ...
     def retry(self, reason: str) -> bool: ...
     def expect_frames(self, count: int | None) -> None: ...
@@ -61,6 +60,7 @@ class Packet(Struct, eq=False):
     timings: dict[str, StageTiming] = {}
     joins: dict[str, dict[int, Any]] = {}  # the inputs that have come, by segment
     position: int = 0  # among the stream's admitted frames
+    chunk: int = 1  # how many frames its reader handed over together
     branches: int = 1  # that have yet to end
     is_inside: bool = False  # and no longer waiting to get in
     deadline: float | None = None
@@ -74,7 +74,7 @@ class Packet(Struct, eq=False):
         self.verdict = self.verdict or verdict
 
 
-class Job(Struct, eq=False, gc=False):
+class Job(Struct, eq=False):
     """A frame's work at one stage: its `inputs`, and then the `value` that the node gave.
 
     `ready` is when the inputs were ready, and then when the value was. A frame that is skipped,

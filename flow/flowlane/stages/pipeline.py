@@ -7,6 +7,7 @@ from flowlane.concurrency.clock import Clock
 from flowlane.concurrency.lifecycle import Lifecycle
 from flowlane.graph.plan import Plan
 from flowlane.graph.step import Step
+from flowlane.stages.chunks import Turns
 from flowlane.stages.each import EachSegment
 from flowlane.stages.lane import Lane
 from flowlane.stages.lanes import Lanes
@@ -27,7 +28,7 @@ class Pipeline:
         clock: Clock,
         lifecycle: Lifecycle,
     ) -> None:
-        self.entry = Outlet()
+        self.entry, self.turns = Outlet(), Turns()
         self.segments: list[Segment] = []  # producers first
         self.ordered: list[OrderedSegment] = []
         self.lanes: list[Lane] = []
@@ -88,7 +89,9 @@ class Pipeline:
             for node in nodes
         ]
         kind = EachSegment if step.each else OrderedSegment if step.info.per_stream else Segment
-        self.segments.insert(0, segment := kind(stages, count.value, clock, on_progress))
+        self.segments.insert(
+            0, segment := kind(stages, count.value, clock, self.turns, on_progress)
+        )
         for lane in (first, *others):
             lane.start(segment.serve)
         return True
@@ -121,8 +124,8 @@ class Pipeline:
         return max(self.in_flight, self._most_credits) * self._most_streams.value
 
     def seconds_per_frame(self) -> float:
-        """Return the recent work on one frame, which is infinite until it is known."""
-        return sum([segment.work() / segment.batch.size for segment in self.segments])
+        """Return what a frame costs the slowest segment, which is infinite until each has run."""
+        return max([segment.seconds_per_frame() for segment in self.segments], default=0.0)
 
     def costliest(self) -> str | None:
         """Return the node whose calls take longest, once a frame has been past them all."""

@@ -12,7 +12,7 @@ import numpy as np
 from flowlane.concurrency.channel import Channel
 from flowlane.concurrency.clock import Clock
 from flowlane.memory.tensor import Tensor, read_only
-from flowlane.stages.chunks import chunk_size
+from flowlane.stages.chunks import Turns, chunk_size
 from flowlane.stages.lane import Lane
 from flowlane.stages.packet import Job
 from flowlane.stages.stage import Stage
@@ -45,7 +45,12 @@ class Segment:
     """A queue, the lanes that take chunks from it, and the stages that they run on each."""
 
     def __init__(
-        self, stages: Sequence[Stage], lanes: int, clock: Clock, on_progress: Callable[[], None]
+        self,
+        stages: Sequence[Stage],
+        lanes: int,
+        clock: Clock,
+        turns: Turns,
+        on_progress: Callable[[], None],
     ) -> None:
         self.stages, self.first, self.name = stages, stages[0], stages[-1].name
         self.batch = self.first.node.step.batch
@@ -53,11 +58,12 @@ class Segment:
         # Each lane's chunk in progress: when it began, and how many frames it has.
         self.chunks: list[tuple[float, int] | None] = [None] * lanes
         self.is_measured = False  # a frame has been through it, or has passed it by
-        self._clock, self._on_progress = clock, on_progress
+        self._clock, self._turns, self._on_progress = clock, turns, on_progress
         self._arity = len(self.first.node.step.spec.inputs) or 1
-        self._takes_chunks = self.first.node.step.info.fusable and self.batch.size == 1
+        self.takes_chunks = self.first.node.step.info.fusable and self.batch.size == 1
         self._size = self.batch.size  # the most jobs that a lane takes at once
-        self._queue: Channel[Job] = Channel((), clock)
+        self.is_light = False
+        self._queue: Channel[Job] = Channel((), clock, fair=False)
         self._gathering_turn: Channel[None] = Channel([None])
         self._lock = threading.Lock()
 
@@ -75,6 +81,10 @@ class Segment:
     def work(self) -> float:
         """Return the recent seconds of all its stages, which are infinite until it is measured."""
         return sum(self.costs().values()) if self.is_measured else math.inf
+
+    def seconds_per_frame(self) -> float:
+        """Return what its stages cost a frame at best, which is infinite until each has run."""
+        return sum([stage.cost.seconds() for stage in self.stages])
 
     def queued(self) -> int:
         return len(self._queue)
@@ -102,9 +112,14 @@ class Segment:
 
     def _enqueue(self, jobs: list[Job]) -> None:
         work, markers = self._split(jobs)
-        self._queue.put_all(work, self._size)
+        if work:
+            self._queue.put_all(work, self._size_for(work[0]))
         if markers:
             self._pass_on(markers)
+
+    def _size_for(self, first: Job) -> int:
+        """Return the most jobs that a lane takes with this one. It keeps a reader's chunk whole."""
+        return max(self._size, first.packet.chunk) if self.takes_chunks else self._size
 
     def _split(self, jobs: list[Job]) -> tuple[list[Job], list[Job]]:
         """Set apart the frames that it has nothing to do for, which must not queue behind work."""
@@ -118,8 +133,8 @@ class Segment:
         """Take a chunk, run the stages on it, and pass it on."""
         if self.batch.size == 1:
             jobs = [await lane.get(self._queue)]
-            if self._size > 1:
-                jobs += self._queue.take(self._size - 1)
+            if self.takes_chunks:
+                jobs += self._queue.take(self._size_for(jobs[0]) - 1)
         else:
             await lane.get(self._gathering_turn)  # or two lanes would each gather half a batch
             try:
@@ -130,18 +145,24 @@ class Segment:
         await self._run(lane, jobs)
 
     async def _run(self, lane: Lane, jobs: list[Job]) -> None:
-        self.chunks[lane.index] = self._clock.now(), len(jobs)
-        for stage in self.stages:
-            if stage is not self.first:
-                for job in jobs:
-                    job.inputs, job.value = (shielded(job.value),), None
-            await stage.run(lane, jobs)
-        for job in jobs:
-            job.inputs = ()
-        if self._takes_chunks:
-            self._size = chunk_size(sum([stage.work.value for stage in self.stages]))
-        self.chunks[lane.index] = None
-        self._finish(jobs)
+        turn = self._turns.take() if self.is_light and len(jobs) > 1 else None
+        try:
+            self.chunks[lane.index] = self._clock.now(), len(jobs)
+            for stage in self.stages:
+                if stage is not self.first:
+                    for job in jobs:
+                        job.inputs, job.value = (shielded(job.value),), None
+                await stage.run(lane, jobs)
+            for job in jobs:
+                job.inputs = ()
+            if self.takes_chunks:
+                self._size = chunk_size(sum([stage.cost.seconds() for stage in self.stages]))
+                self.is_light = all(stage.cost.is_light() for stage in self.stages)
+            self.chunks[lane.index] = None
+            self._finish(jobs)
+        finally:
+            if turn is not None:
+                turn.release()
         self._on_progress()
 
     def _finish(self, jobs: list[Job]) -> None:

@@ -8,7 +8,7 @@ from flowlane.concurrency.lifecycle import Lifecycle
 from flowlane.config.types import takes_absent
 from flowlane.errors import DeviceError, describe
 from flowlane.reports.frames import StageTiming
-from flowlane.stages.chunks import LARGEST_CHUNK, MovingAverage
+from flowlane.stages.chunks import LARGEST_CHUNK, FrameCost, MovingAverage
 from flowlane.stages.context import Context
 from flowlane.stages.instance import Instance, call_with
 from flowlane.stages.lane import Activity, Lane
@@ -29,12 +29,14 @@ class Stage:
         is_first: bool,
     ) -> None:
         self.node, self.name = node, node.name
-        self.work = MovingAverage()  # seconds a call, or a frame's share of a vectorized one
+        self.work = MovingAverage()  # seconds a batch, or else a frame
+        self.cost = FrameCost()
         self._info = info = node.step.info
         self._now, self._lifecycle, self._costliest = clock.now, lifecycle, costliest
         self._reporter, self._is_first = node.environment.reporter, is_first
         self._takes_lists = info.takes_lists
-        self._call_size = LARGEST_CHUNK if info.vectorized else node.step.batch.size
+        self._is_vectorized = node.step.is_vectorized
+        self._call_size = LARGEST_CHUNK if self._is_vectorized else node.step.batch.size
         slots = range(len(node.step.spec.inputs) or 1)
         self._needed = [slot for slot in slots if not takes_absent(info.input_type(slot))]
 
@@ -104,14 +106,15 @@ class Stage:
         """One frame must not fail a chunk that it is in by chance, nor a request other callers."""
         if len(jobs) < 2 or isinstance(error, DeviceError):
             return False
-        return self._info.vectorized or any(job.packet.stream.is_request for job in jobs)
+        return self._is_vectorized or any(job.packet.stream.is_request for job in jobs)
 
     def _record(
         self, lane: Lane, jobs: list[Job], values: Sequence[Any], start: float, *, may_fail: bool
     ) -> None:
         now, cpu, count = self._now(), lane.cpu_used(), len(jobs)
         seconds = now - start
-        self.work.add(seconds / count if self._info.vectorized else seconds)
+        self.work.add(seconds / count if self._is_vectorized else seconds)
+        self.cost.add(seconds, cpu or 0.0, count)
         start_ms, work_ms = milliseconds(start - self._reporter.origin), milliseconds(seconds)
         cpu_ms = None if cpu is None else work_ms if cpu > seconds else milliseconds(cpu)
         timing = None

@@ -45,13 +45,13 @@ class CameraPolicy(Policy):
         self._timer.record(job, now, seconds)
         if stream.is_paced:  # it arrives when it is due, so a reader that stalls cannot hide it
             packet.arrived = self._zero + packet.time
-            stream.stopped.wait(packet.arrived)
+            stream.sleep_until(packet.arrived)
             stream.status.last_frame_at = self._now()
         packet.utc = datetime.now(UTC) - timedelta(seconds=self._now() - packet.arrived)
         if (max_latency := stream.source.stream.max_latency) is not None:
             packet.deadline = packet.arrived + float(max_latency)
         with self._scheduler.lock:
-            if not stream.stopped and stream.count_read():
+            if not stream.is_stopping and stream.count_read():
                 self._drop_waiting("superseded")
                 self._mailbox = job
                 self._scheduler.cameras.add(self)

@@ -16,23 +16,23 @@ class LosslessPolicy(Policy):
 
     def __init__(self, stream: OpenStream, scheduler: Scheduler, share: Share) -> None:
         self.stream, self.share, self._scheduler = stream, share, scheduler
-        self._turns: Channel[None] = Channel()
+        self._admissions: Channel[None] = Channel()
         self._waiting: Packet | None = None
 
-    def wait_for_turn(self, packet: Packet) -> None:
+    def wait_for_admission(self, packet: Packet) -> None:
         with self._scheduler.lock:
-            if self.stream.stopped:
+            if self.stream.is_stopping:
                 return
             self._waiting = packet
             self._scheduler.ask(self)
         with suppress(Closed):
-            self._turns.get()
+            self._admissions.get()
         self._waiting = None
 
     def admit(self, now: float) -> bool:
         if self._waiting is not None:
             self._waiting.is_inside = True  # already, or the next frame would get the same lane
-        self._turns.put(None)
+        self._admissions.put(None)
         return True
 
     def inside(self) -> list[Packet]:
@@ -42,4 +42,4 @@ class LosslessPolicy(Policy):
         """Keep the frame, however long it has waited."""
 
     def stop(self) -> None:
-        self._turns.close()
+        self._admissions.close()

@@ -88,7 +88,7 @@ class Reader:
                 self._bridge.stop()
 
     def _is_to_loop(self) -> bool:
-        return self.stream.source.stream.loop and not self.stream.stopped
+        return self.stream.source.stream.loop and not self.stream.is_stopping
 
     def _read_through(self, source: Iterable[Any]) -> int:
         """Read the source from its start to its end, and return how many frames it gave."""
@@ -97,7 +97,7 @@ class Reader:
             raise stream.source.error
         with opened_source(self._pipeline.source, stream, source) as items:
             try:
-                while not stream.stopped and self._read_one(items):
+                while not stream.is_stopping and self._read_one(items):
                     pass
             finally:
                 if isinstance(self._policy, FilePolicy):
@@ -125,7 +125,7 @@ class Reader:
         if isinstance(policy, FilePolicy):
             return policy.offer(job, now - start)
         policy.offer(job, now - start, self._first_frame, self._first_time)
-        while self._reporter.backlog() > _MOST_UNOBSERVED and not self.stream.stopped:
+        while self._reporter.backlog() > _MOST_UNOBSERVED and not self.stream.is_stopping:
             time.sleep(0.05)
         return True
 

@@ -129,7 +129,7 @@ class RequestQueue:
             return True
         self._scheduler.join(request)
         if self._scheduler.cameras:
-            request.wait_for_turn(packet)
+            request.wait_for_admission(packet)
         if not request.stream.is_settled:  # as when the run was stopped meanwhile
             job.ready = self.now()
             request.stream.send([job])

@@ -14,7 +14,7 @@ from flowlane.reports.status import StreamStatus
 _MOST_RETIRED = 32  # unread results, of all the cameras that have gone together
 
 
-class _Held(Struct, gc=False):
+class _Held(Struct):
     """A file's result, which keeps its credit until it is taken, and so holds the file back."""
 
     result: Result

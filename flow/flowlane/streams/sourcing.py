@@ -9,6 +9,7 @@ import numpy as np
 
 from flowlane.concurrency.clock import milliseconds
 from flowlane.reports.frames import StageTiming
+from flowlane.stages.chunks import FrameCost
 from flowlane.stages.context import Context
 from flowlane.stages.instance import Instance, call_with
 from flowlane.stages.node import Node
@@ -55,15 +56,20 @@ class SourceTimer:
     """Records the source node's times for the frames that one thread reads."""
 
     def __init__(self, node: Node | None) -> None:
+        self.cost = FrameCost()
         self._node, self._cpu_read = node, 0.0
 
     def record(self, job: Job, start: float, work: float, wait: float = 0.0) -> None:
         if (node := self._node) is None:
+            self.cost.add(work, 0.0, 1)
             return
         before, self._cpu_read = self._cpu_read, thread_time()
         cpu = min(self._cpu_read - before, work)
+        self.cost.add(work, cpu, 1)
         if job.packet.stream.is_live:  # the rest was spent waiting for the camera
             start, work = start - cpu, cpu
         start_ms = milliseconds(start - node.environment.reporter.origin)
-        timing = StageTiming(start_ms, milliseconds(wait), milliseconds(work), milliseconds(cpu))
+        timing = StageTiming(
+            start_ms, wait and milliseconds(wait), milliseconds(work), milliseconds(cpu)
+        )
         job.record(node.name, job.value, timing)

@@ -40,10 +40,10 @@ class OpenStream:
         self.is_request = is_request
         self.is_live = bool(source.stream.live or source.stream.realtime)
         self.is_paced = source.stream.realtime
-        self.is_reading, self.is_settled = True, False
+        self.is_reading, self.is_stopping, self.is_settled = True, False, False
         self.error: BaseException | None = None
         self.policy: Policy | None = None  # chosen at its first frame
-        self.stopped = Flag(scheduler.clock)
+        self._stopped = Flag(scheduler.clock)
         self.backoff = Backoff(self.name, status, reporter, scheduler.clock)
         self._pipeline, self._scheduler, self._reporter = pipeline, scheduler, reporter
         self._lock, self._now, self._on_change = scheduler.lock, scheduler.clock.now, on_change
@@ -51,10 +51,6 @@ class OpenStream:
         self._unsettled = self._launched = 0
         self._open_segments = len(pipeline.ordered)
         self._is_dropping = self._is_cut_short = False
-
-    @property
-    def is_stopping(self) -> bool:
-        return bool(self.stopped)
 
     @property
     def is_closed(self) -> bool:
@@ -73,18 +69,22 @@ class OpenStream:
 
     def retry(self, reason: str) -> bool:
         with self._lock:
-            if self.stopped:
+            if self.is_stopping:
                 return False
             self.backoff.note_failure(reason)
         if self.backoff.attempts == 1:
             if self.policy is not None:
                 self._scheduler.note_down(self.policy)
             self._on_change()
-        return self.backoff.pause(self.stopped)
+        return self.backoff.pause(self._stopped)
+
+    def sleep_until(self, moment: float) -> None:
+        """Wait, on the reader's thread, unless the stream is stopped."""
+        self._stopped.wait(moment)
 
     def note_recovery(self) -> None:
         with self._lock:
-            if not self.stopped:
+            if not self.is_stopping:
                 self.backoff.note_recovery()
 
     def expect_frames(self, count: int | None) -> None:
@@ -94,7 +94,7 @@ class OpenStream:
         """Adopt the policy that is to admit its frames and deliver their results."""
         with self._lock:
             self.policy = policy
-            if self.stopped:
+            if self.is_stopping:
                 policy.stop()
 
     def new_packet(self, frame: int, time: float | None, arrived: float) -> Packet:
@@ -157,7 +157,8 @@ class OpenStream:
     def stop_reading(self) -> None:
         """Ask its reader to stop. A file's frame that is already read still goes in."""
         with self._lock:
-            self.stopped.set()
+            self.is_stopping = True
+            self._stopped.set()
             if self.policy is not None:
                 self._scheduler.withdraw(self.policy)
                 self.policy.stop()

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import flowlane
-from flowlane import OutputError, StoredRun
+from flowlane import OutputError, StoredRun, is_run_folder
 
 
 def runs_at(location: str) -> list[StoredRun]:
-    """A run's folder, a folder of those, or a pattern."""
+    """Read the runs at a location, which is a run's folder, a folder of those, or a pattern."""
     if os.path.exists(location) or not glob.has_magic(location):
         folder = Path(location)
-        inner = sorted(path.parent for path in folder.glob("*/evidence.jsonl"))
-        found = inner if inner and not (folder / "evidence.jsonl").exists() else [folder]
+        inner = sorted(filter(is_run_folder, folder.glob("*/")))
+        found = inner if inner and not is_run_folder(folder) else [folder]
     else:
         found = sorted(Path(path) for path in glob.glob(location) if os.path.isdir(path))
     if not found:
@@ -24,7 +24,7 @@ def runs_at(location: str) -> list[StoredRun]:
 
 
 def pair_streams(first: StoredRun, second: StoredRun) -> dict[str, str]:
-    """The second's name for each stream of the first. A file may have had another path."""
+    """Return the second's name for each stream of the first, since a file may have been moved."""
     ours, theirs = first.summary.streams, second.summary.streams
 
     def may_be_same(name: str) -> bool:

@@ -10,6 +10,8 @@ _EXHAUSTED = 0.9  # of a core
 
 
 class Gil:
+    """The node that held the GIL, if any, and whether that limited the run."""
+
     def __init__(self, load: Load) -> None:
         self._load, stats = load, load.stats
         self._one_core = min(1.0, stats.cores or 1.0)  # a crowded machine gives a thread less
@@ -18,7 +20,7 @@ class Gil:
         self.is_unexplained = not self.holder and self._waited >= 2 * _NOTICED
 
     def _find_holder(self) -> str | None:
-        """Threads waited whenever it was at work, and it used the CPU time to account for that."""
+        """Return the node during whose work threads waited, if its CPU time accounts for that."""
         load, stats = self._load, self._load.stats
         suspects = [
             name
@@ -32,12 +34,13 @@ class Gil:
         return max(suspects, key=lambda n: (round(stats.stages[n].gil, 1), load.cores(n)))
 
     def is_the_limit(self, busiest: str) -> bool:
-        """Not if the holder has time to spare, beside a saturated node that needs no GIL."""
+        """Tell whether the holder limits the run, rather than a busy node that needs no GIL."""
         load, holder = self._load, self.holder
         if holder is None or load.cores(holder) < self._one_core / 2:
             return False
         needs_no_gil = load.cpu_share(busiest) < 0.5 or busiest in load.stats.providers
-        is_saturated = load.busy(busiest) >= BUSY and load.busy(holder) < 0.95 * load.busy(busiest)
+        busy = load.lanes_busy(busiest)
+        is_saturated = busy >= BUSY and load.lanes_busy(holder) < 0.95 * busy
         return not (needs_no_gil and is_saturated and load.cores(holder) < _EXHAUSTED)
 
     def describe(self) -> str:

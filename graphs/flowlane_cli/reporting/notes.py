@@ -34,7 +34,10 @@ def notes(load: Load, gil: Gil, digest: Digest, cause: str) -> Iterator[str]:
         )
     if load.lost > TOLERATED_LOSS:
         yield f"{load.lost:.0%} of the frames were dropped to stay fresh."
-    saved = {n: s.skipped * (s.work_ms.mean or 0) / 1000 for n, s in stats.stages.items()}
+    saved = {
+        name: stage.skipped * (stage.work_ms.mean or 0) / (stage.mean_batch or 1) / 1000
+        for name, stage in stats.stages.items()
+    }
     if saved and saved[node := max(saved, key=saved.__getitem__)]:
         share = stats.stages[node].skipped / max(1, stats.frames.done)
         yield f"'{node}' skipped {share:.0%} of the frames, saving about {saved[node]:.1f} s."

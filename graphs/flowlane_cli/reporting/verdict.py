@@ -16,6 +16,8 @@ Limit = tuple[str, str | None, str]  # a Verdict without its notes
 
 
 class Verdict(NamedTuple):
+    """The kind of limit, the node to blame if there is one, and what to tell the user."""
+
     cause: str
     node: str | None
     sentence: str
@@ -36,7 +38,7 @@ def _limit(load: Load, gil: Gil) -> Limit:
         return "nothing", None, f"No frame was done: of {stats.frames.read} read, {counts}."
     if not stats.stages:
         return "outside", None, "The graph has no node that works on frames."
-    busiest = max(stats.stages, key=load.busy)
+    busiest = load.busiest()
     if load.is_too_short:
         return "too_short", None, _about_brevity(load, busiest)
     is_all_live = all(s.live for s in stats.streams.values() if s.frames.read)
@@ -44,7 +46,7 @@ def _limit(load: Load, gil: Gil) -> Limit:
         return _paced(load, busiest)
     if gil.is_the_limit(busiest):
         return "gil", gil.holder, f"The run is limited by {gil.describe()}"
-    if load.busy(busiest) < BUSY:
+    if load.lanes_busy(busiest) < BUSY:
         if batcher := _batcher(load):
             about = _about_batches(load, batcher)
             return "batch_wait", batcher, f"The run is limited by {about}"

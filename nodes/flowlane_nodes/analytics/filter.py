@@ -15,7 +15,7 @@ from flowlane_nodes.models.card import Share
 Area = Annotated[float, Meta(ge=0)]
 
 
-@flowlane.node(per_stream=True, check=check_polygon)
+@flowlane.node(per_stream=True, fusable=True, check=check_polygon)
 class Filter:
     """Keep the detections that meet every condition given."""
 

@@ -55,7 +55,7 @@ def _check(line: Points | None, hysteresis: Length = 0, **_: Any) -> None:
         raise GraphError("option 'hysteresis' cannot be negative")
 
 
-@flowlane.node(per_stream=True, check=_check)
+@flowlane.node(per_stream=True, fusable=True, check=_check)
 class LineCount:
     """Count the tracks that cross a line. Entering is towards its right, seen from its start."""
 

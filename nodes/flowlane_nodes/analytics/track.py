@@ -17,7 +17,7 @@ _PLAUSIBLE = 9.49  # chi-squared at 95%, for a box's four numbers
 _TRACK = np.dtype([("id", "i8"), ("class_id", "i8"), ("seen", "f8")])  # id 0 is not yet confirmed
 
 
-@flowlane.node(per_stream=True)
+@flowlane.node(per_stream=True, fusable=True)
 class Track:
     """Give each object a `track_id` that follows it, and leave out boxes that follow nothing."""
 

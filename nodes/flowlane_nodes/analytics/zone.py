@@ -41,7 +41,7 @@ def check_polygon(polygon: Points | None = None, **_: Any) -> None:
         Shape("polygon", polygon, is_line=False)
 
 
-@flowlane.node(per_stream=True, check=check_polygon)
+@flowlane.node(per_stream=True, fusable=True, check=check_polygon)
 class Zone:
     """Count the detections inside a polygon, and time each track's stay."""
 

@@ -28,7 +28,7 @@ def widened(box: list[float], margin: float, frame: Frame) -> tuple[int, int, in
     return (left, top, right, bottom) if right > left and bottom > top else None
 
 
-@flowlane.node(per_stream=True)
+@flowlane.node(per_stream=True, fusable=True)
 class CropDetections:
     """Cut each detection out of the full frame, for nodes with `each: true`."""
 

@@ -18,7 +18,7 @@ def _check(name: str = "kind") -> None:
         raise GraphError(f"option 'name': detections have a '{name}' of their own; choose another")
 
 
-@flowlane.node(per_stream=True, check=_check)
+@flowlane.node(per_stream=True, fusable=True, check=_check)
 class Merge:
     """Add each crop's result to its detection, as columns whose names begin with `name`."""
 

@@ -24,6 +24,7 @@ from flowlane_nodes.inference.ranking import ranked
 from flowlane_nodes.models.card import Providers
 from flowlane_nodes.models.model import load_model
 from flowlane_nodes.models.recipe import Side
+from flowlane_nodes.providers.ort import OrtSession
 from flowlane_nodes.runtime.session import Inputs, rows_of
 from flowlane_nodes.runtime.sharing import asked, shared
 
@@ -49,7 +50,7 @@ def _check(
     InputChecker(loaded, shapes or {})
 
 
-@flowlane.node(batched=True, check=_check)
+@flowlane.node(batched=True, vectorized=True, check=_check)
 class Infer:
     """Run a model on the first of `providers` that can, and give its outputs by name."""
 
@@ -121,28 +122,31 @@ class Infer:
             except ModelError as error:
                 results[index] = ModelError(str(error))  # without the traceback and its buffers
                 continue
-            shapes = tuple(tensor.shape for tensor in inputs.values())
+            shapes = tuple([tensor.shape for tensor in inputs.values()])
             alike.setdefault(shapes if rows_of(inputs) == 1 else index, []).append((index, inputs))
         for group in alike.values():
-            for start in range(0, len(group), self._batch):
-                indices, frames = zip(*group[start : start + self._batch], strict=True)
-                with self._cores():
-                    results.update(zip(indices, self._run(frames), strict=True))
+            indices, frames = zip(*group, strict=True)
+            with self._cores():
+                split = self._run_all(frames)
+            for index, inputs, outputs in zip(indices, frames, split, strict=True):
+                results[index] = _labelled(outputs, inputs)
         return [results[index] for index in range(len(tensors))]
 
+    def _run_all(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]]:
+        """Run frames of the same shapes, a batch at a time, and return each one's outputs."""
+        if self._batch == 1 and isinstance(self._session, OrtSession):
+            return self._session.run_each(frames)
+        batches = (frames[n : n + self._batch] for n in range(0, len(frames), self._batch))
+        return [outputs for batch in batches for outputs in self._run(batch)]
+
     def _run(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]]:
-        split = self._filter.run(frames) if self._filter else None
-        if split is None:
-            split = [outputs := dict(self._session.run(frames))]
-            if self._batch > 1 and rows_of(frames[0]) == 1:
-                self._check_rows(outputs, len(frames))
-                split = [{n: t[i : i + 1] for n, t in outputs.items()} for i in range(len(frames))]
-        for inputs, tensors in zip(frames, split, strict=True):
-            transform = next((t.transform for t in inputs.values() if t.transform), None)
-            for tensor in tensors.values():
-                tensor.transform = transform
-                tensor.numpy().flags.writeable = False
-        return split
+        if self._filter and (split := self._filter.run(frames)) is not None:
+            return split
+        outputs = dict(self._session.run(frames))
+        if self._batch == 1 or rows_of(frames[0]) != 1:
+            return [outputs]
+        self._check_rows(outputs, len(frames))
+        return [{name: t[i : i + 1] for name, t in outputs.items()} for i in range(len(frames))]
 
     def _check_rows(self, outputs: Mapping[str, Tensor], frames: int) -> None:
         for name, tensor in outputs.items():
@@ -151,3 +155,14 @@ class Infer:
                     f"{self._model.name} gave '{name}' the shape {list(tensor.shape)} for {frames}"
                     " frames, which is not a row for each; run it without `batch`"
                 )
+
+
+def _labelled(outputs: dict[str, Tensor], inputs: Inputs) -> dict[str, Tensor]:
+    """Give a frame's outputs the transform of its input, and make them read-only."""
+    transform = None
+    for tensor in inputs.values():
+        transform = transform or tensor.transform
+    for tensor in outputs.values():
+        tensor.transform = transform
+        tensor.numpy().setflags(write=False)
+    return outputs

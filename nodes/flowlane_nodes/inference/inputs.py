@@ -15,12 +15,15 @@ _GUESSED_SIDE = 64
 
 
 class InputChecker:
+    """Checks what is given to a model against its inputs, and fills in the constant ones."""
+
     def __init__(self, model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
         self._model = model
         self._specs = {spec.name: spec for spec in model.inputs}
         for name in shapes.keys() - self._specs.keys():
             raise ModelError(f"option 'shapes': {unknown('input', name, self._specs)}")
         constants = model.known_layout.constants if model.known_layout else {}
+        self._accepted: dict[str, object] = {}  # the last shape and type that each input had
         self.guessed: list[str] = []
         self.example: dict[str, Tensor] = {}
         for name, spec in self._specs.items():
@@ -28,6 +31,7 @@ class InputChecker:
             self.example[name] = Tensor(np.full(shape, constants.get(name, 0), spec.dtype))
             self._check(spec, self.example[name])
         self.constants = {n: t for n, t in self.example.items() if n in constants}
+        self._free = [name for name in self._specs if name not in self.constants]
 
     def _usual_shape(self, spec: TensorSpec, constants: Mapping[str, float]) -> tuple[int, ...]:
         model, dims = self._model, list(spec.shape or ())
@@ -43,11 +47,10 @@ class InputChecker:
         return tuple(size or _GUESSED_SIDE for size in dims)
 
     def check(self, given: Any) -> Inputs:
-        if not isinstance(given, Mapping):
-            free = [name for name in self._specs if name not in self.constants]
-            if len(free) != 1:
-                raise ModelError(f"{self._model.name} takes a dict with the inputs {free}")
-            given = {free[0]: given}
+        if type(given) is Tensor or not isinstance(given, Mapping):
+            if len(self._free) != 1:
+                raise ModelError(f"{self._model.name} takes a dict with the inputs {self._free}")
+            given = {self._free[0]: given}
         inputs = {**self.constants, **given}
         if inputs.keys() != self._specs.keys():
             raise ModelError(
@@ -56,6 +59,8 @@ class InputChecker:
         return {name: self._check(spec, inputs[name]) for name, spec in self._specs.items()}
 
     def _check(self, spec: TensorSpec, value: Any) -> Tensor:
+        if type(value) is Tensor and self._accepted.get(spec.name) == (value.shape, value.dtype):
+            return value
         if not isinstance(value, Tensor | np.ndarray) and hasattr(value, "__dlpack__"):
             value = Tensor(value)
         if not isinstance(value, Tensor | np.ndarray):
@@ -65,4 +70,5 @@ class InputChecker:
         if value.dtype != spec.dtype or not spec.allows(shape):
             got = f"{value.dtype}{list(value.shape)}"
             raise ModelError(f"{self._model.name} takes {spec}, but got {got}")
+        self._accepted[spec.name] = value.shape, value.dtype
         return value if isinstance(value, Tensor) else Tensor(value)

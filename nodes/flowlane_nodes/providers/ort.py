@@ -4,17 +4,22 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
+from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from flowlane import Memory, Tensor
 from flowlane_nodes.models.model import Model
-from flowlane_nodes.models.onnx_header import element_type
+from flowlane_nodes.models.onnx_header import TensorSpec, element_type
 from flowlane_nodes.providers import ort_sessions
 from flowlane_nodes.providers.base import Compiled, Provider
 from flowlane_nodes.providers.ort_sessions import CPU, create_session
+from flowlane_nodes.runtime.blocks import empty_block, frames_in_a_block
 from flowlane_nodes.runtime.libraries import NotReady, onnxruntime
-from flowlane_nodes.runtime.session import Host, Inputs, joined
+from flowlane_nodes.runtime.session import Host, Inputs, joined, rows_of
 from flowlane_nodes.runtime.sharing import shared
 
 
@@ -67,6 +72,8 @@ class NamedProvider(Provider):
 
 
 class OrtSession:
+    """A Session of ONNX Runtime, which writes its outputs into pooled tensors where it can."""
+
     memory: Memory | None = None
 
     def __init__(self, session: Any, model: Model, host: Host) -> None:
@@ -76,13 +83,14 @@ class OrtSession:
             spec.shape and None not in spec.shape[1 if model.batch is None else 0 :]
             for spec in model.outputs
         )
+        self._takes_numpy = all(spec.dtype.isbuiltin == 1 for spec in model.inputs)  # no bfloat16
         self._operator_times: Counter[str] = Counter()
         self.facts: Mapping[str, Any] = {"threads_per_lane": host.threads}
 
     def run(
         self, frames: Sequence[Inputs], into: Mapping[str, Tensor] | None = None
     ) -> Mapping[str, Tensor]:
-        """An output is written straight into its tensor in `into`, where that can be done."""
+        """Run the model. An output goes straight into its tensor in `into`, if that can be done."""
         arrays, specs = joined(frames, self._model.batch), self._model.outputs
         if not self._shapes_known:
             results = self._session.run([spec.name for spec in specs], arrays)
@@ -101,6 +109,39 @@ class OrtSession:
             self._binding.bind_output(spec.name, "cpu", 0, kind, shape, tensor.address)
         self._session.run_with_iobinding(self._binding)
         return outputs
+
+    def run_each(self, frames: Sequence[Inputs]) -> list[dict[str, Tensor]]:
+        """Run the model once for each of these frames, whose inputs have the same shapes."""
+        rows, specs = rows_of(frames[0]), self._model.outputs
+        if not (self._shapes_known and self._takes_numpy and self._model.batch in (None, rows)):
+            return [dict(self.run([frame])) for frame in frames]
+        shapes = {spec: tuple([size or rows for size in spec.shape or ()]) for spec in specs}
+        step = frames_in_a_block(max(prod(shapes[spec]) * spec.dtype.itemsize for spec in specs))
+        try:
+            runs = (frames[start : start + step] for start in range(0, len(frames), step))
+            return [outputs for run in runs for outputs in self._run_into_blocks(run, shapes)]
+        finally:
+            for name, tensor in frames[0].items():  # or the binding would keep the last buffer
+                self._binding.bind_cpu_input(name, np.empty(0, tensor.dtype))
+
+    def _run_into_blocks(
+        self, frames: Sequence[Inputs], shapes: Mapping[TensorSpec, tuple[int, ...]]
+    ) -> list[dict[str, Tensor]]:
+        binding, blocks, results = self._binding, [], []
+        for spec, shape in shapes.items():
+            block = empty_block(self._host, len(frames), shape, spec.dtype)
+            addresses = count(block.address, prod(shape) * spec.dtype.itemsize)
+            blocks.append((spec.name, element_type(spec.dtype), shape, block, addresses))
+        for index, frame in enumerate(frames):
+            for name, tensor in frame.items():
+                binding.bind_cpu_input(name, np.asarray(tensor.numpy(), order="C"))
+            outputs = {}
+            for name, kind, shape, block, addresses in blocks:
+                binding.bind_output(name, "cpu", 0, kind, shape, next(addresses))
+                outputs[name] = block[index * shape[0] : (index + 1) * shape[0]]
+            self._session.run_with_iobinding(binding)
+            results.append(outputs)
+        return results
 
     def operator_times(self) -> Mapping[str, float]:
         if path := self._session.end_profiling():

@@ -45,8 +45,9 @@ class Session(Protocol):
 
 def joined(frames: Sequence[Inputs], fixed_batch: int | None) -> dict[str, NDArray[Any]]:
     """Join frames into one contiguous array per input, repeating the last to fill a fixed batch."""
-    missing = (fixed_batch or 0) - sum(map(rows_of, frames))
-    padded = [*frames, *[frames[-1]] * missing]
+    padded = frames
+    if fixed_batch:
+        padded = [*frames, *[frames[-1]] * (fixed_batch - sum(map(rows_of, frames)))]
     if len(padded) == 1:
         return {name: np.asarray(tensor.numpy(), order="C") for name, tensor in padded[0].items()}
     return {name: np.concatenate([frame[name].numpy() for frame in padded]) for name in frames[0]}

@@ -11,14 +11,14 @@ from flowlane import Context, Event, FrameReport, GraphError, Result
 from flowlane.config import with_credentials
 from flowlane_nodes.sinks.outbox import Message, Outbox, Send
 
-_REQUESTS = "requests"  # whose frames have nothing to do with each other
 QueueSize = Annotated[int, Meta(ge=1, le=10_000_000)]
-
 
 _OF_ONE_FRAME = ("crossings", "departed")  # that these are empty again is no news
 
 
 class Sink:
+    """An observer that turns results into messages, and queues them for a receiver."""
+
     def __init__(
         self, ctx: Context, url: SplitResult, queue: int, timeout: float, changes: bool
     ) -> None:
@@ -51,7 +51,7 @@ class Sink:
         line = result.to_line()
         is_wanted = (
             not self._only_changes
-            or result.stream == _REQUESTS
+            or result.is_request  # one has nothing to do with the last
             or self._has_changed(result.stream, line)
         )
         return Message(result.stream, line) if is_wanted else None

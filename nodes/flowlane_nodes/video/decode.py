@@ -28,7 +28,7 @@ def _check(start: float = 0.0, end: float | None = None, timeout: float = 5.0, *
         raise GraphError(f"'timeout' must be from {_TIMEOUTS[0]:g} to {_TIMEOUTS[1]:g} seconds")
 
 
-@flowlane.node(source=True, check=_check, expand=expand)
+@flowlane.node(source=True, fusable=True, check=_check, expand=expand)
 def decode(
     source: Any,
     ctx: Context,

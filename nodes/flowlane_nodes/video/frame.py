@@ -2,12 +2,16 @@
 
 import struct
 import threading
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import av
 import av.filter
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import (
     ColorPrimaries,
     ColorRange,
@@ -21,12 +25,16 @@ from flowlane import Frame
 from flowlane_nodes.gpu.planes import Planes
 
 _PLANE_ORDER = {"rgb": (2, 0, 1), "bgr": (1, 0, 2), "gray": (0,)}  # FFmpeg stores G, B, R
+# As numbers, since an enum's members are slow to look up and to convert.
+_UNSPECIFIED = int(ColorTrc.UNSPECIFIED), int(ColorPrimaries.UNSPECIFIED)
+_AREA, _BILINEAR = Interpolation.AREA.value, Interpolation.BILINEAR.value
+_FULL_RANGE = int(ColorRange.JPEG)
 
 _per_thread = threading.local()
 
 
 class Orientation(NamedTuple):
-    """From the stored picture to the shown one: swap the axes, then flip."""
+    """How the stored picture becomes the shown one: swap the axes, then flip."""
 
     swap: bool = False
     flip_x: bool = False
@@ -37,9 +45,10 @@ class Orientation(NamedTuple):
         # The matrix itself, since PyAV's `rotation` cannot tell a mirror.
         if not picture.format.name.startswith(("yuv", "nv", "cuda")):
             picture = _without_colour_profile(picture)
-        matrix = picture.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
+        # Not `picture.side_data`, whose cycle would leave every frame's pixels to the collector.
+        side_data = SideDataContainer(picture)  # type: ignore[call-arg]
+        if not len(side_data) or (matrix := side_data.get("DISPLAYMATRIX")) is None:
+            return UPRIGHT
         a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
         return cls(True, c < 0, b < 0) if abs(b) > abs(a) else cls(False, a < 0, d < 0)
 
@@ -47,12 +56,16 @@ class Orientation(NamedTuple):
         return (height, width) if self.swap else (width, height)
 
     def apply(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """Turn an array whose first axes are rows and columns."""
         pixels = pixels.swapaxes(0, 1) if self.swap else pixels
         return pixels[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
 
 
+UPRIGHT = Orientation()
+
+
 def _without_colour_profile(picture: av.VideoFrame) -> av.VideoFrame:
-    """PyAV frees the name of a PNG's profile twice once `side_data` is read, and so crashes."""
+    """Strip a PNG's profile, whose name PyAV frees twice once side data is read, and crashes."""
     graph = av.filter.Graph()
     graph.threads = 1
     given = {"width": picture.width, "height": picture.height, "time_base": Fraction(1)}
@@ -64,6 +77,8 @@ def _without_colour_profile(picture: av.VideoFrame) -> av.VideoFrame:
 
 
 class DecodedFrame(Frame):
+    """A frame that holds the decoder's picture."""
+
     def __init__(
         self,
         picture: av.VideoFrame,
@@ -71,8 +86,7 @@ class DecodedFrame(Frame):
         orientation: Orientation | None = None,
     ) -> None:
         # PyAV clears these two on the source while it scales, which races when branches share it.
-        picture.color_trc = ColorTrc.UNSPECIFIED
-        picture.color_primaries = ColorPrimaries.UNSPECIFIED
+        picture.color_trc, picture.color_primaries = _UNSPECIFIED
         self.picture = picture
         self.orientation = orientation or Orientation.of(picture)
         square_width = max(1, round(picture.width * pixel_aspect))
@@ -80,7 +94,7 @@ class DecodedFrame(Frame):
         self._converted: NDArray[np.uint8] | None = None
 
     def planes(self) -> Planes | None:
-        """For preprocessing on a GPU, which reads only these formats."""
+        """Return its planes for preprocessing on a GPU, if the kernel reads their format."""
         p, name = self.picture, self.picture.format.name
         if name not in ("yuv420p", "yuvj420p", "nv12"):
             return None
@@ -108,7 +122,7 @@ class Scaler:
         self._reformatter = VideoReformatter()
 
     def scale(self, frame: DecodedFrame, width: int, height: int, format: str) -> av.VideoFrame:
-        """The frame, still as it is stored, at what is `width` by `height` once it is upright."""
+        """Scale the frame as it is stored, to what is `width` by `height` once it is upright."""
         picture = frame.picture
         width, height = frame.orientation.size(width, height)
         # AREA is quick, and keeps boxes where OpenCV's resize has them; FAST_BILINEAR moves them.
@@ -118,17 +132,28 @@ class Scaler:
             width,
             height,
             format,
-            interpolation=Interpolation.AREA if shrinks else Interpolation.BILINEAR,
-            dst_color_range=ColorRange.JPEG,
+            interpolation=_AREA if shrinks else _BILINEAR,
+            dst_color_range=_FULL_RANGE,
             threads=1,
         )
 
-    def planes(self, frame: Frame, width: int, height: int, color: str) -> list[NDArray[np.uint8]]:
-        """The upright frame at this size, as one array per channel of `color`."""
-        if not isinstance(frame, DecodedFrame):
-            frame = DecodedFrame(as_picture(frame.rgb()), orientation=Orientation())
-        planes = self.scale(frame, width, height, "gray" if color == "gray" else "gbrp").planes
-        return [frame.orientation.apply(_pixels(planes[index])) for index in _PLANE_ORDER[color]]
+    def stacks(
+        self, frames: Iterable[Frame], width: int, height: int, color: str
+    ) -> Iterator[NDArray[np.uint8]]:
+        """Yield the upright frames at this size, in runs of [frames, channels, height, width]."""
+        order, format = _PLANE_ORDER[color], "gray" if color == "gray" else "gbrp"
+        scaled = []
+        for frame in frames:
+            if not isinstance(frame, DecodedFrame):
+                frame = DecodedFrame(as_picture(frame.rgb()), orientation=UPRIGHT)
+            planes = self.scale(frame, width, height, format).planes
+            scaled.append(((frame.orientation, planes[0].line_size), planes))
+        for (orientation, pitch), run in groupby(scaled, itemgetter(0)):
+            columns, rows = orientation.size(width, height)
+            joined = b"".join([planes[index] for _, planes in run for index in order])
+            stack = np.frombuffer(joined, np.uint8).reshape(-1, len(order), rows, abs(pitch))
+            turned = orientation.apply(stack[..., :columns].transpose(2, 3, 0, 1))
+            yield turned.transpose(2, 3, 0, 1)
 
 
 def as_picture(rgb: NDArray[np.uint8]) -> av.VideoFrame:
@@ -137,7 +162,3 @@ def as_picture(rgb: NDArray[np.uint8]) -> av.VideoFrame:
 
 def _rows(plane: Any) -> NDArray[np.uint8]:
     return np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
-
-
-def _pixels(plane: Any) -> NDArray[np.uint8]:
-    return _rows(plane)[:, : plane.width]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from flowlane import StreamError
+from flowlane import StreamError, is_run_folder
 
 STANDARD_INPUT = "-"
 CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "udp", "rtp")
@@ -69,9 +69,8 @@ def _media_in(root: str) -> Iterator[str]:
 
 
 def _is_left_out(folder: str) -> bool:
-    """A hidden folder, or a run's, whose annotated videos are not input."""
-    is_run = os.path.exists(os.path.join(folder, "evidence.jsonl"))
-    return is_run or os.path.basename(folder).startswith(".")
+    """Tell whether a folder is hidden, or is a run's, whose annotated videos are not input."""
+    return is_run_folder(folder) or os.path.basename(folder).startswith(".")
 
 
 def _unreadable(error: OSError) -> None:
@@ -83,7 +82,7 @@ def _suffix(name: str) -> str:
 
 
 def _in_order(paths: Iterator[str], if_none: str) -> list[str]:
-    """With clip2 before clip10."""
+    """Sort paths so that clip2 comes before clip10, and leave out what a run wrote."""
     found = sorted(paths, key=lambda p: (re.sub(r"[0-9]+", lambda n: n[0].zfill(20), p), p))
     if not found:
         raise StreamError(if_none)
@@ -93,4 +92,4 @@ def _in_order(paths: Iterator[str], if_none: str) -> list[str]:
 def _is_our_output(path: str) -> bool:
     folder, name = os.path.split(path)
     is_named_so = name.startswith(("annotated.", "blurred."))
-    return is_named_so and os.path.exists(os.path.join(folder, "evidence.jsonl"))
+    return is_named_so and is_run_folder(folder)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
+from operator import attrgetter
 from typing import Any
 
 import av
@@ -29,7 +30,7 @@ _WITHOUT_TIMES = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg make
 
 
 class Reading:
-    """Numbers and times carry on from one container to the next, as a camera reconnects."""
+    """One stream's decoding. Numbers and times carry on as a camera reconnects."""
 
     def __init__(
         self, source: Source, ctx: Context, selection: Selection, strict: bool, gpu: int | None
@@ -47,7 +48,7 @@ class Reading:
         self._inspector.tell()
 
     def frames(self, container: InputContainer) -> Generator[Numbered, None, bool]:
-        """Returns True if no more frames are wanted."""
+        """Yield the container's frames, and return True if no more are wanted."""
         ctx, selection, is_camera = self._ctx, self._selection, self._source.is_camera
         track = main_video(container)
         self._set_up_decoder(track)
@@ -61,20 +62,19 @@ class Reading:
         may_be_spliced = is_camera or container.format.name in BROADCAST_FORMATS
         self._clock.follow(rate, may_be_spliced, skip.first_stamp if skip else None)
 
-        size, aspect, end = None, float(track.sample_aspect_ratio or 1), None
+        size, aspect, last = None, float(track.sample_aspect_ratio or 1), None
+        stamp_of = _decoding_time if container.format.name == "avi" else attrgetter("time")
         for picture in self._pictures(skip.rest if skip else packets, track):
             if size is None and skip is not None:
                 self._number = skip.frames_before(picture)
-            if size not in (None, (picture.width, picture.height)):
-                aspect = float(track.codec_context.sample_aspect_ratio or 1)
-            size = picture.width, picture.height
-            check_size(round(picture.width * max(1, aspect)), picture.height)
-            stamp = _stamp(picture, container) if has_times else time.monotonic()
+            if size != (picture.width, picture.height):
+                if size is not None:
+                    aspect = float(track.codec_context.sample_aspect_ratio or 1)
+                size = picture.width, picture.height
+                check_size(round(picture.width * max(1, aspect)), picture.height)
+            stamp = stamp_of(picture) if has_times else time.monotonic()
             seconds = self._clock.tick(stamp)
-            if picture.time is not None and picture.time_base is not None:
-                end = picture.time + max(
-                    float(picture.duration * picture.time_base), 1 / (rate or 1)
-                )
+            last = picture if picture.time is not None else last
             if ctx.stopping or selection.is_over(seconds):
                 return True
             self._number += 1
@@ -83,7 +83,8 @@ class Reading:
                 yield kind(picture, aspect), seconds, self._number - 1
         if size is None and not ctx.stopping:
             raise StreamError("not a video or image, or none of its frames can be decoded")
-        if end is not None and not (is_camera or ctx.stopping):
+        if last is not None and last.time_base is not None and not (is_camera or ctx.stopping):
+            end = last.time + max(float(last.duration * last.time_base), 1 / (rate or 1))
             self._inspector.check_whole(container, track, end, self._has_hung_up)
         return ctx.stopping
 
@@ -145,10 +146,8 @@ class Reading:
             raise problem
 
 
-def _stamp(picture: av.VideoFrame, container: InputContainer) -> float | None:
-    if container.format.name != "avi":
-        return picture.time
-    # AVI has only decoding times; the others are FFmpeg's guesses, which B-frames throw out.
+def _decoding_time(picture: av.VideoFrame) -> float | None:
+    """Return an AVI frame's time. Its others are FFmpeg's guesses, which B-frames throw out."""
     if picture.dts is None or not picture.time_base:
         return None
     return float(picture.dts * picture.time_base)

@@ -1,22 +1,66 @@
-"""Removing the weaker of two boxes that show the same thing."""
-
-from collections.abc import Callable
+"""Non-maximum suppression: removing the weaker of two boxes that show the same thing."""
 
 import numpy as np
 
-from flowlane_nodes.models.layouts.base import Array, Candidates
+from flowlane import box_iou
+from flowlane_nodes.models.layouts.base import Array, Candidates, Overlaps
 
 _MOST_COMPARED = 1024  # at once, which keeps the table of overlaps small
+_MOST_PAIRS = 20_000  # for each frame; past this, most would be compared for nothing
 
 
 def suppress(
-    found: Candidates, overlaps: Callable[[Candidates, Candidates], Array], iou: float, most: int
+    found: Candidates, frame: Array, overlaps: Overlaps | None, iou: float, most: int
 ) -> Array:
-    """Indices of the boxes, given best first, that no better one of their class overlaps."""
+    """Return the indices of the boxes that no better one of their frame and class overlaps.
+
+    The boxes come by frame, and the best first within each. At least a frame's `most` best
+    survivors are returned, in the same order. `overlaps` is for shapes other than upright boxes.
+    """
+    if len(frame) < 2:
+        return np.arange(len(frame))
+    if overlaps is None:
+        order = np.lexsort((found.class_id, frame))
+        group = frame[order], found.class_id[order]
+        ends = np.flatnonzero((group[0][1:] != group[0][:-1]) | (group[1][1:] != group[1][:-1]))
+        ends, rows = np.append(ends, len(order) - 1), np.arange(len(order))
+        rivals = ends[ends.searchsorted(rows)] - rows  # the weaker boxes of its group
+        if rivals.sum() <= _MOST_PAIRS * (frame[-1] + 1):
+            return np.sort(order[_survivors(found.box[order], rivals, iou)])
+    each = np.split(np.arange(len(frame)), np.flatnonzero(np.diff(frame)) + 1)
+    return np.concatenate([own[_by_blocks(found.rows(own), overlaps, iou, most)] for own in each])
+
+
+def _survivors(boxes: Array, rivals: Array, iou: float) -> Array:
+    """Compare each box with this many after it, all at once, and return which are kept."""
+    rows = np.arange(len(boxes))
+    better = rows.repeat(rivals)
+    worse = np.arange(len(better)) + (rows + 1 + rivals - rivals.cumsum()).repeat(rivals)
+    corners = np.ascontiguousarray(boxes.T, np.float32)
+    first, second = corners.repeat(rivals, axis=1), corners.take(worse, axis=1)
+    sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
+    np.maximum(sides, 0, out=sides)
+    shared, area = sides[0] * sides[1], (corners[2] - corners[0]) * (corners[3] - corners[1])
+    union = area.repeat(rivals) + area.take(worse) - shared
+    clashes = shared / np.maximum(union, 1e-12) > iou
+    better, worse = better[clashes], worse[clashes]
+    # Greedy suppression is the fixed point of "kept unless a kept, better box clashes with it".
+    beaten = worse
+    while True:
+        is_kept = np.ones(len(boxes), bool)
+        is_kept[beaten] = False
+        before, beaten = beaten, worse[is_kept[better]]
+        if np.array_equal(before, beaten):
+            return is_kept
+
+
+def _by_blocks(found: Candidates, overlaps: Overlaps | None, iou: float, most: int) -> Array:
+    """Suppress one frame's boxes, however many, and stop once `most` are kept."""
 
     def clashes(first: Candidates, second: Candidates) -> Array:
         is_same_class: Array = first.class_id[:, None] == second.class_id
-        return (overlaps(first, second) > iou) & is_same_class
+        overlap = overlaps(first, second) if overlaps else box_iou(first.box, second.box)
+        return (overlap > iou) & is_same_class
 
     kept: list[int] = []
     for start in range(0, len(found.box), _MOST_COMPARED):

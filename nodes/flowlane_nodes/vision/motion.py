@@ -14,7 +14,7 @@ from flowlane_nodes.video.frame import Scaler
 _SIDE = 160  # averaging down to this also removes a sensor's noise
 
 
-@flowlane.node(per_stream=True)
+@flowlane.node(per_stream=True, fusable=True)
 class Motion:
     """Pass on only the frames in which something has changed, so that a model skips the rest."""
 
@@ -38,7 +38,7 @@ class Motion:
         frame = Frame.of(frame)
         scale = min(1, _SIDE / max(frame.width, frame.height))
         size = max(1, round(frame.width * scale)), max(1, round(frame.height * scale))
-        small = self._scaler.planes(frame, *size, "gray")[0].astype(np.int16)
+        small = next(self._scaler.stacks([frame], *size, "gray"))[0, 0].astype(np.int16)
         self._frames += 1
         waited = round(ctx.seconds - self._passed_at, 6)
         is_due = self._refresh is not None and waited >= self._refresh

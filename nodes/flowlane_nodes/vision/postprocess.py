@@ -1,6 +1,7 @@
 """The `postprocess` node."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby, pairwise
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -21,16 +22,26 @@ from flowlane import (
 from flowlane.config import unknown
 from flowlane_nodes.gpu.candidate_filter import ScoreThreshold
 from flowlane_nodes.models.card import Share
-from flowlane_nodes.models.layouts.base import CELLS, Array, DetectionLayout, Layout, Outputs
+from flowlane_nodes.models.layouts.base import (
+    CELLS,
+    Array,
+    Candidates,
+    DetectionLayout,
+    Layout,
+    Outputs,
+    Size,
+    TableLayout,
+    table_of,
+)
 from flowlane_nodes.models.layouts.classification import Classification, Embedding
 from flowlane_nodes.models.layouts.semantic import Semantic
 from flowlane_nodes.models.model import Model, load_model
 from flowlane_nodes.models.quantization import quantizations
+from flowlane_nodes.runtime.blocks import frames_in_a_block
 from flowlane_nodes.runtime.sharing import ask
 from flowlane_nodes.vision.boxes import suppress
 
 _BACKGROUND = ("background", "__background__")
-
 
 Kind = Literal["detections", "classes", "embedding"]
 
@@ -67,7 +78,7 @@ def _wanted_ids(model: Model, classes: list[int | str] | None) -> list[int] | No
     return None if classes is None else ids
 
 
-@flowlane.node(check=_check)
+@flowlane.node(vectorized=True, check=_check)
 class Postprocess:
     """Turn a model's outputs into detections in the frame's pixels, classes or an embedding."""
 
@@ -91,41 +102,54 @@ class Postprocess:
         self._score = card.score if score is None else score
         self._iou = card.iou if iou is None else iou
         self._top = top
+        self._shapes: list[tuple[str, tuple[int, ...]]] | None = None  # the last that were checked
         if isinstance(self._layout, DetectionLayout):
             least = self._layout.score if self._score is None else self._score
             ask(ctx, ScoreThreshold(model, least))
 
-    def __call__(self, raw: dict[str, Tensor]) -> Detections | Classes | NDArray[np.float32]:
-        outputs, layout = self._checked(raw), self._layout
+    def __call__(
+        self, raws: list[dict[str, Tensor]]
+    ) -> list[Detections | Classes | NDArray[np.float32]]:
+        layout = self._layout
         with np.errstate(all="ignore"):  # NaN and infinity are filtered out below
-            if isinstance(layout, Embedding):
-                self._refuse_nan(outputs, 0)
-                return layout.vector(outputs)
-            if isinstance(layout, Classification):
-                self._refuse_nan(outputs, 0)
-                return self._classes(layout.scores(outputs, self._model.card.activation))
-            if isinstance(layout, Semantic):
-                self._refuse_nan(outputs, 0)
-                return self._regions(layout, outputs, _transform(raw))
-            assert isinstance(layout, DetectionLayout)
-            found = self._detections(layout, outputs, _transform(raw))
-        if not len(found):  # or a broken model would pass for an empty scene
-            self._refuse_nan(outputs, 0.5)
+            if not isinstance(layout, DetectionLayout):
+                return [self._whole_picture(raw) for raw in raws]
+            found: list[Detections | Classes | NDArray[np.float32]] = []
+            frames = [(self._checked(raw), _transform(raw), self._shapes) for raw in raws]
+            for (transform, _), alike in groupby(frames, lambda frame: frame[1:]):
+                outputs = [frame[0] for frame in alike]
+                for together in [outputs] if _is_stackable(layout, outputs[0]) else zip(outputs):
+                    found += self._detections(layout, together, transform)
         return found
 
+    def _whole_picture(self, raw: Mapping[str, Tensor]) -> Detections | Classes | Array:
+        outputs, layout = self._checked(raw), self._layout
+        self._refuse_nan(outputs, 0)
+        if isinstance(layout, Embedding):
+            return layout.vector(outputs)
+        if isinstance(layout, Classification):
+            return self._classes(layout.scores(outputs, self._model.card.activation))
+        assert isinstance(layout, Semantic)
+        return self._regions(layout, outputs, _transform(raw))
+
     def _checked(self, raw: Mapping[str, Tensor]) -> dict[str, Array]:
-        outputs = {name: np.asarray(tensor) for name, tensor in raw.items()}
-        for spec in () if CELLS in outputs else self._model.outputs:
-            found = outputs.get(spec.name)
-            if found is None or not spec.allows((spec.dim(0) or 1, *found.shape[1:])):
-                got = "; ".join(f"{name}: {list(x.shape)}" for name, x in outputs.items())
-                raise ModelError(f"{self._model.name} gives {spec}, but this node got {got}")
+        """Return one frame's outputs as real numbers, if they have the model's shapes."""
+        outputs = {n: t.numpy() if type(t) is Tensor else np.asarray(t) for n, t in raw.items()}
+        if (shapes := [(name, x.shape) for name, x in outputs.items()]) != self._shapes:
+            for spec in () if CELLS in outputs else self._model.outputs:
+                found = outputs.get(spec.name)
+                if found is None or not spec.allows((spec.dim(0) or 1, *found.shape[1:])):
+                    got = "; ".join(f"{name}: {list(shape)}" for name, shape in shapes)
+                    raise ModelError(f"{self._model.name} gives {spec}, but this node got {got}")
+            self._shapes = shapes
         for name, quantization in self._quantizations.items():
             outputs[name] = quantization.apply(outputs[name])
         return outputs
 
     def _refuse_nan(self, outputs: Outputs, tolerated: float) -> None:
         for name, values in outputs.items():
+            if not values.size or values.max() < np.inf:  # which NaN is not
+                continue
             # Minus infinity is how some models rule a class out.
             if np.count_nonzero(np.isnan(values) | (values == np.inf)) > tolerated * values.size:
                 raise self._broken(f"in '{name}'")
@@ -153,25 +177,44 @@ class Postprocess:
         return found[np.argsort(-found.score, kind="stable")[: self._top]]
 
     def _detections(
-        self, layout: DetectionLayout, outputs: Outputs, transform: Transform
-    ) -> Detections:
+        self, layout: DetectionLayout, frames: Sequence[Outputs], transform: Transform
+    ) -> list[Detections]:
+        """Return the detections of frames that are alike, each as a view of one table."""
         least = layout.score if self._score is None else self._score
         iou, most = layout.iou if self._iou is None else self._iou, self._top or 300
-        found = layout.candidates(outputs, transform.input_size, least)
+        if isinstance(layout, TableLayout) and len(frames) > 1:
+            found, frame = _search(layout, list(map(table_of, frames)), transform.input_size, least)
+        else:
+            found = layout.candidates(frames[0], transform.input_size, least)
+            frame = np.zeros(len(found.box), np.intp)
         in_frame = transform.to_frame(found.box)
-        usable = np.isfinite(found.box).all(axis=1) & np.isfinite(found.score + found.class_id)
-        if usable.size and not usable.any():  # it saw something, so this is no empty scene
-            raise self._broken("for each thing that it found")
-        usable &= (in_frame[:, 2:] > in_frame[:, :2]).all(axis=1) & (found.class_id >= 0)
+        rows = np.flatnonzero(self._usable(found, frame, in_frame))
+        rows = rows[np.lexsort((-found.score[rows], frame[rows]))]
+        if iou is not None:
+            rows = rows[suppress(found.rows(rows), frame[rows], layout.overlaps, iou, most)]
+        if len(rows) > most:
+            rows = rows[np.arange(len(rows)) - frame[rows].searchsorted(frame[rows]) < most]
+        kept = found.rows(rows)
+        ids, more = kept.class_id.astype(np.int64), layout.columns(kept, frames[0], transform)
+        table = Detections(in_frame[rows], kept.score, ids, self._names(ids), **more)
+        spans = list(pairwise(frame[rows].searchsorted(np.arange(len(frames) + 1)).tolist()))
+        for outputs, (start, stop) in zip(frames, spans, strict=True):
+            if start == stop:  # or a broken model would pass for an empty scene
+                self._refuse_nan(outputs, 0.5)
+        return [table[start:stop] for start, stop in spans]
+
+    def _usable(self, found: Candidates, frame: Array, in_frame: Array) -> Array:
+        """Return which candidates are numbers, lie in the frame, and are of a wanted class."""
+        usable: Array = np.isfinite(found.score + found.class_id)
+        if not (usable.all() and np.isfinite(found.box).all()):
+            usable &= np.isfinite(found.box).all(axis=1)
+            if np.setdiff1d(frame, frame[usable]).size:  # it saw something, so no scene is empty
+                raise self._broken("for each thing that it found")
+        usable &= (in_frame[:, 2] > in_frame[:, 0]) & (in_frame[:, 3] > in_frame[:, 1])
+        usable &= found.class_id >= 0
         if self._wanted is not None:
             usable &= np.isin(found.class_id, self._wanted)
-        rows = np.flatnonzero(usable)
-        rows = rows[np.argsort(-found.score[rows], kind="stable")]
-        if iou is not None:
-            rows = rows[suppress(found.rows(rows), layout.overlaps, iou, most)]
-        kept = found.rows(rows[:most])
-        ids, more = kept.class_id.astype(np.int64), layout.columns(kept, outputs, transform)
-        return Detections(in_frame[rows[:most]], kept.score, ids, self._names(ids), **more)
+        return usable
 
     def _names(self, class_id: Array) -> Array | None:
         if self._labels is None:
@@ -181,6 +224,23 @@ class Postprocess:
             raise ModelError(f"{self._model.name} gave class {found}, but has {count} labels")
         names: Array = self._labels[class_id]
         return names
+
+
+def _is_stackable(layout: DetectionLayout, outputs: Outputs) -> bool:
+    return isinstance(layout, TableLayout) and layout.is_whole and CELLS not in outputs
+
+
+def _search(
+    layout: TableLayout, tables: list[Array], size: Size, score: float
+) -> tuple[Candidates, Array]:
+    """Return the tables' candidates, and the table of each. Stacks are kept to a cache's size."""
+    step, parts, frames = frames_in_a_block(tables[0].nbytes), [], []
+    for start in range(0, len(tables), step):
+        stack = np.concatenate(tables[start : start + step]) if step > 1 else tables[start]
+        part, frame = layout.search(stack, None, size, score)
+        parts.append(part)
+        frames.append(frame + start)
+    return Candidates.joined(parts), np.concatenate(frames)
 
 
 def _transform(raw: Mapping[str, Tensor]) -> Transform:

@@ -1,19 +1,23 @@
 """The `preprocess` node."""
 
 from dataclasses import dataclass
+from itertools import groupby
+from math import prod
+from operator import attrgetter
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 import flowlane
-from flowlane import Context, Frame, Location, Tensor
+from flowlane import Context, Frame, Location, Tensor, Transform
 from flowlane_nodes.gpu.options import Index
 from flowlane_nodes.gpu.preprocess import DevicePreprocessor
 from flowlane_nodes.models import recipe as settings
 from flowlane_nodes.models.card import Input
 from flowlane_nodes.models.model import load_model
 from flowlane_nodes.models.recipe import Recipe, make_recipe
+from flowlane_nodes.runtime.blocks import empty_block, frames_in_a_block
 from flowlane_nodes.runtime.sharing import shared
 
 _THREADS_PER_LANE = 4  # scaling costs about a quarter of a small detector, or less
@@ -31,7 +35,7 @@ def _recipe(model: str | None = None, device: object = None, **options: Any) -> 
     return make_recipe({}, given, None) if model is None else load_model(model).recipe(given)
 
 
-@flowlane.node(check=_recipe)
+@flowlane.node(vectorized=True, check=_recipe)
 class Preprocess:
     """Scale a frame into a model's input tensor. Options override the model's own recipe."""
 
@@ -59,9 +63,13 @@ class Preprocess:
         self._recipe = recipe = _recipe(model, **given.given())
         self._ctx = ctx
         self._device = device
+        self._most_rows = frames_in_a_block(prod(recipe.shape) * np.dtype(recipe.dtype).itemsize)
         self._on_gpu: DevicePreprocessor | None = None
-        self._gains, self._biases = recipe.normalisation()
-        levels = np.arange(256, dtype="f4") * self._gains[:, None] + self._biases[:, None]
+        channels = 1 if recipe.color == "gray" else 3
+        gains, biases = (values[:channels, None, None] for values in recipe.normalisation())
+        self._gains = gains if (gains != 1).any() else None
+        self._biases = biases if biases.any() else None
+        levels = np.arange(256, dtype="f4") * gains[:, 0] + biases[:, 0]
         self._levels = levels.astype(recipe.dtype)  # what each channel makes of each pixel value
 
     def __enter__(self) -> Self:
@@ -88,45 +96,53 @@ class Preprocess:
         if self._on_gpu is not None:
             self._on_gpu.close()
 
-    def __call__(self, frame: Frame | NDArray[np.uint8]) -> Tensor:
-        frame, recipe = Frame.of(frame), self._recipe
+    def __call__(self, frames: list[Frame | NDArray[np.uint8]]) -> list[Tensor]:
+        pictures, recipe = list(map(Frame.of, frames)), self._recipe
         if self._on_gpu is not None:
-            return self._on_gpu(frame)
-        transform, (width, height) = recipe.placement((frame.width, frame.height))
-        planes = self._scaler.planes(frame, width, height, recipe.color)
-        tensor = self._ctx.empty(recipe.shape, recipe.dtype)
-        tensor.transform, tensor.axes = transform, recipe.axes
-        image = tensor.numpy()[0]
-        channels = image if recipe.axes == "nchw" else image.transpose(2, 0, 1)
+            return list(map(self._on_gpu, pictures))
+        tensors: list[Tensor] = []
+        for frame_size, alike in groupby(pictures, attrgetter("width", "height")):
+            transform, size = recipe.placement(frame_size)
+            for pixels in self._scaler.stacks(alike, *size, recipe.color):
+                for start in range(0, len(pixels), self._most_rows):
+                    tensors += self._tensors(pixels[start : start + self._most_rows], transform)
+        return tensors
+
+    def _tensors(self, pixels: NDArray[np.uint8], transform: Transform) -> list[Tensor]:
+        """Normalise and pad scaled pictures, given as [frames, channels, height, width]."""
+        recipe, (count, _, height, width) = self._recipe, pixels.shape
+        block = empty_block(self._ctx, count, recipe.shape, recipe.dtype)
+        block.transform, block.axes = transform, recipe.axes
+        images = block.numpy()[:count]
+        images = images if recipe.axes == "nchw" else images.transpose(0, 3, 1, 2)
 
         columns, from_columns = _overlap(int(transform.offset[0]), width, recipe.size[0])
         rows, from_rows = _overlap(int(transform.offset[1]), height, recipe.size[1])
-        for index, plane in enumerate(planes):
-            self._convert(plane[from_rows, from_columns], channels[index, rows, columns], index)
-        padding = self._levels[: len(planes), recipe.pad, None, None]
+        self._normalise(pixels[:, :, from_rows, from_columns], images[:, :, rows, columns])
+        padding = self._levels[:, recipe.pad, None, None]
         for border in (
-            channels[:, : rows.start],
-            channels[:, rows.stop :],
-            channels[:, rows, : columns.start],
-            channels[:, rows, columns.stop :],
+            images[:, :, : rows.start],
+            images[:, :, rows.stop :],
+            images[:, :, rows, : columns.start],
+            images[:, :, rows, columns.stop :],
         ):
             if border.size:
                 border[...] = padding
-        return tensor
+        return [block[row : row + 1] for row in range(count)]
 
-    def _convert(self, pixels: NDArray[np.uint8], out: NDArray[Any], channel: int) -> None:
-        gain, bias = self._gains[channel], self._biases[channel]
+    def _normalise(self, pixels: NDArray[np.uint8], out: NDArray[Any]) -> None:
         if out.dtype == np.float16:  # NumPy's half-precision arithmetic is slower than a look-up
-            np.take(self._levels[channel], pixels, out=out, mode="clip")
-        elif gain == 1 and bias == 0:
-            np.copyto(out, pixels)
-        else:
-            np.multiply(pixels, gain, out=out)
-            if bias:
-                out += bias
+            for channel, levels in enumerate(self._levels):
+                np.take(levels, pixels[:, channel], out=out[:, channel], mode="clip")
+            return
+        np.copyto(out, pixels)  # first, since arithmetic that converts as it goes is slower
+        if self._gains is not None:
+            out *= self._gains
+        if self._biases is not None:
+            out += self._biases
 
 
 def _overlap(offset: int, scaled: int, room: int) -> tuple[slice, slice]:
-    """Along one axis, the part of the input that the picture covers, and that part of it."""
+    """Return, along one axis, the part of the input that the picture covers, and its own part."""
     start, stop = max(offset, 0), min(offset + scaled, room)
     return slice(start, stop), slice(start - offset, stop - offset)

@@ -14,10 +14,10 @@ from flowlane_nodes.models.layouts import rotated
 from flowlane_nodes.models.layouts.base import (
     Array,
     Candidates,
-    DetectionLayout,
     Outputs,
     Size,
     Table,
+    TableLayout,
     corners,
 )
 from flowlane_nodes.models.layouts.maps import resampled
@@ -38,12 +38,18 @@ def _of_rank(header: Header, rank: int) -> list[TensorSpec]:
     return [spec for spec in header.outputs if spec.rank == rank]
 
 
+def _oriented_overlaps(first: Candidates, second: Candidates) -> Array:
+    return rotated.overlaps(first.more["corners"], second.more["corners"])
+
+
 def _is_ranked(header: Header) -> bool:
     ranks = header.operators["NonMaxSuppression"] or header.operators["TopK"]
     return header.metadata.get("end2end") == "True" or bool(ranks)
 
 
-class _Head(DetectionLayout):
+class _Head(TableLayout):
+    """What both heads have in common: the tasks, and what each adds to a box."""
+
     _family: str
     _row: str
 
@@ -53,6 +59,8 @@ class _Head(DetectionLayout):
         self.reads = self._row.format(extra) + (", and masks" if task == "segment" else "")
         self.labels = {"pose": ("person",), "obb": ()}.get(task, COCO)
         self._keypoints, self._extra = _COCO_KEYPOINTS, 0
+        self.is_whole = task != "segment"
+        self.overlaps = _oriented_overlaps if task == "obb" else None
 
     def for_model(self, header: Header, card: Card) -> Self:
         own = copy.copy(self)
@@ -74,7 +82,7 @@ class _Head(DetectionLayout):
         return {"size": 640}
 
     def _found(self, boxes: Array, scores: Array, classes: Array, rest: Array) -> Candidates:
-        """Oriented boxes come as centre and size, and the others as corners."""
+        """Make candidates. Oriented boxes come as centre and size, and the others as corners."""
         more = {}
         if self._task == "segment":
             more["weights"] = rest
@@ -85,11 +93,6 @@ class _Head(DetectionLayout):
             more["corners"] = points = rotated.corners_of(boxes, rest[:, 0])
             boxes = np.hstack([points.min(axis=1), points.max(axis=1)])
         return Candidates(boxes, scores, classes, more)
-
-    def overlaps(self, first: Candidates, second: Candidates) -> Array:
-        if self._task == "obb":
-            return rotated.overlaps(first.more["corners"], second.more["corners"])
-        return super().overlaps(first, second)
 
     def columns(self, kept: Candidates, outputs: Outputs, transform: Transform) -> dict[str, Any]:
         if self._task != "segment":
@@ -130,14 +133,16 @@ class YoloV8(_Head):
         # Poses and oriented boxes have a detector's shape, so only COCO's classes are sure.
         return self._task in ("detect", "segment") and cells > rows == 4 + len(COCO) + self._extra
 
-    def candidates(self, outputs: Outputs, size: Size, score: float) -> Candidates:
-        (table,) = next(output for output in outputs.values() if output.ndim == 3)
-        end = len(table) - self._extra
-        best = table[4:end].max(axis=0)
-        kept = np.flatnonzero(best >= score)
-        rows = table[:, kept].T.astype(np.float32)
+    def search(
+        self, tables: Array, cells: Array | None, size: Size, score: float
+    ) -> tuple[Candidates, Array]:
+        end = tables.shape[1] - self._extra
+        best = tables[:, 4:end].max(axis=1)
+        frame, cell = (best >= score).nonzero()
+        rows = tables[frame, :, cell].astype(np.float32, copy=False)
         boxes = rows[:, :4] if self._task == "obb" else corners(rows)
-        return self._found(boxes, best[kept], rows[:, 4:end].argmax(axis=1), rows[:, end:])
+        classes = rows[:, 4:end].argmax(axis=1)
+        return self._found(boxes, best[frame, cell], classes, rows[:, end:]), frame
 
 
 class EndToEnd(_Head):
@@ -155,7 +160,9 @@ class EndToEnd(_Head):
             return False
         return header.metadata.get("task") == self._task
 
-    def candidates(self, outputs: Outputs, size: Size, score: float) -> Candidates:
-        (table,) = next(output for output in outputs.values() if output.ndim == 3)
-        rows = table[table[:, 4] >= max(score, 1e-6)].astype(np.float32)  # the rest is padding
-        return self._found(rows[:, :4], rows[:, 4], rows[:, 5], rows[:, 6:])
+    def search(
+        self, tables: Array, cells: Array | None, size: Size, score: float
+    ) -> tuple[Candidates, Array]:
+        frame, line = (tables[:, :, 4] >= max(score, 1e-6)).nonzero()  # the rest is padding
+        rows = tables[frame, line].astype(np.float32, copy=False)
+        return self._found(rows[:, :4], rows[:, 4], rows[:, 5], rows[:, 6:]), frame

@@ -9,13 +9,11 @@ import numpy as np
 from flowlane import ModelError
 from flowlane_nodes.models.labels import COCO
 from flowlane_nodes.models.layouts.base import (
-    CELLS,
     Array,
     Candidates,
-    DetectionLayout,
-    Outputs,
     Size,
     Table,
+    TableLayout,
     corners,
 )
 from flowlane_nodes.models.onnx_header import Header, TensorSpec
@@ -26,7 +24,7 @@ STRIDES = (8, 16, 32)
 
 @functools.lru_cache(8)
 def cells_of(size: Size) -> Array:
-    """Column, row and stride of each grid cell, row by row and stride by stride."""
+    """Return the column, row and stride of each grid cell, row by row and stride by stride."""
     grids = []
     for stride in STRIDES:
         rows, columns = np.mgrid[: -(-size[1] // stride), : -(-size[0] // stride)]
@@ -38,7 +36,9 @@ def _only_output(header: Header) -> TensorSpec | None:
     return header.outputs[0] if len(header.outputs) == 1 and header.outputs[0].rank == 3 else None
 
 
-class YoloX(DetectionLayout):
+class YoloX(TableLayout):
+    """YOLOX as it is usually exported, with its boxes still relative to their cells."""
+
     name = "yolox"
     reads = "one output of [batch, cells, 5 + classes], not yet decoded"
     labels = COCO
@@ -62,20 +62,21 @@ class YoloX(DetectionLayout):
     def recipe(self, header: Header) -> Mapping[str, Any]:
         return {"align": "top-left", "color": "bgr", "divide": 1}
 
-    def candidates(self, outputs: Outputs, size: Size, score: float) -> Candidates:
-        (table,), cells = next(iter(outputs.values())), cells_of(size)
-        cells = cells[outputs[CELLS]] if CELLS in outputs else cells
-        if len(table) != len(cells):
-            raise ModelError(f"{size[0]}x{size[1]} has {len(cells)} cells; YOLOX gave {len(table)}")
-        likely = np.flatnonzero(table[:, 4] >= score)  # a class's score can only lower this
-        rows, cells = table[likely].astype(np.float32, copy=False), cells[likely]
-        scores = rows[:, 4] * rows[:, 5:].max(axis=1)
-        boxes = np.hstack([rows[:, :2] + cells[:, :2], np.exp(rows[:, 2:4])]) * cells[:, 2:]
-        kept = scores >= score
-        return Candidates(corners(boxes[kept]), scores[kept], rows[kept, 5:].argmax(axis=1))
+    def search(
+        self, tables: Array, cells: Array | None, size: Size, score: float
+    ) -> tuple[Candidates, Array]:
+        grid = cells_of(size) if cells is None else cells_of(size)[cells]
+        if (count := tables.shape[1]) != len(grid):
+            raise ModelError(f"{size[0]}x{size[1]} has {len(grid)} cells; YOLOX gave {count}")
+        rows, scores, frame, cell = _likely(tables, score)
+        grid = grid[cell]
+        boxes = np.concatenate([rows[:, :2] + grid[:, :2], np.exp(rows[:, 2:4])], 1) * grid[:, 2:]
+        return Candidates(corners(boxes), scores, rows[:, 5:].argmax(axis=1)), frame
 
 
-class YoloV5(DetectionLayout):
+class YoloV5(TableLayout):
+    """YOLOv5 and YOLOv7, with three anchors for each cell."""
+
     name = "yolov5"
     reads = "one output of [batch, 3 x cells, 5 + classes], as from YOLOv5 and YOLOv7"
     labels = COCO
@@ -101,8 +102,17 @@ class YoloV5(DetectionLayout):
     def recipe(self, header: Header) -> Mapping[str, Any]:
         return {"size": 640}
 
-    def candidates(self, outputs: Outputs, size: Size, score: float) -> Candidates:
-        (table,) = next(iter(outputs.values()))
-        rows = table[table[:, 4] >= score].astype(np.float32, copy=False)
-        scores = rows[:, 4] * rows[:, 5:].max(axis=1)
-        return Candidates(corners(rows), scores, rows[:, 5:].argmax(axis=1)).rows(scores >= score)
+    def search(
+        self, tables: Array, cells: Array | None, size: Size, score: float
+    ) -> tuple[Candidates, Array]:
+        rows, scores, frame, _ = _likely(tables, score)
+        return Candidates(corners(rows), scores, rows[:, 5:].argmax(axis=1)), frame
+
+
+def _likely(tables: Array, score: float) -> tuple[Array, Array, Array, Array]:
+    """Return the rows that reach `score`, with the score, the table and the number of each."""
+    frame, cell = (tables[:, :, 4] >= score).nonzero()  # a class's score can only lower this
+    rows = tables[frame, cell].astype(np.float32, copy=False)
+    scores = rows[:, 4] * rows[:, 5:].max(axis=1)
+    kept = scores >= score
+    return rows[kept], scores[kept], frame[kept], cell[kept]
