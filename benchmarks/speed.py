@@ -58,7 +58,7 @@ def ratio(over: list[float], under: list[float]) -> str:
 
 def throughput(cases: dict[str, Job], rounds: int) -> None:
     def one(name: str, job: Job) -> dict:
-        scale = 16 if job.recipe == "trivial" else 1
+        scale = 40 if job.recipe == "free" else 1
         return turn(name, job, SKIPPED * scale, TIMED * scale)
 
     turns = {

@@ -14,23 +14,29 @@ from benchmarks.peers.recipes import Yolox
 from tests.support import clips, models
 
 OWN_LAYOUT = Path(__file__).parents[2] / "examples/own_layout"
+FREE_FRAMES = 25_000
 
 
 def jobs(yolox: str, fastestdet: str, video: str, folder: Path) -> dict[str, Job]:
     repeat(video, long := folder / "long.mp4", 3)
     with av.open(video) as container:
         wide = str(long), container.streams.video[0].width, container.streams.video[0].height
-    small = str(clips.pattern(folder / "small.mp4", "-pix_fmt", "yuv420p", frames=9000)), 160, 90
+    small = (
+        str(clips.pattern(folder / "small.mp4", "-pix_fmt", "yuv420p", frames=FREE_FRAMES)),
+        160,
+        90,
+    )
     shutil.copy(fastestdet, shutil.copytree(OWN_LAYOUT, folder / "own") / "fastestdet.onnx")
     card, as_v8 = str(folder / "own/fastestdet.yaml"), as_yolov8(yolox, folder / "v8.onnx")
-    trivial = models.one_box(folder / "trivial.onnx")
+    free = models.eight_objects(folder / "free.onnx")
     return {
         "YOLOX-nano": Job("yolox", yolox, yolox, *wide, 1, ""),
         "YOLOX-nano, 16 streams": Job("yolox", yolox, yolox, *wide, 16, ""),
         "FastestDet": Job("fastestdet", fastestdet, card, *wide, 1, ""),
         "FastestDet, 16 streams": Job("fastestdet", fastestdet, card, *wide, 16, ""),
         "YOLOX-nano as YOLOv8": Job("yolov8", as_v8, as_v8, *wide, 1, ""),
-        "Trivial, 160x90": Job("trivial", trivial, trivial, *small, 1, ""),
+        "Free model": Job("free", free, free, *small, 1, ""),
+        "Free model, 16 streams": Job("free", free, free, *small, 16, ""),
     }
 
 

@@ -88,8 +88,8 @@ class Yolov8(Recipe):
         return rows[:, :2], rows[:, 2:4], best[best >= self.score], rows[:, 4:].argmax(axis=1)
 
 
-class Trivial(Yolov8):
-    side = 64
+class Free(Yolov8):
+    side = 96
 
 
-RECIPES = {"yolox": Yolox, "fastestdet": FastestDet, "yolov8": Yolov8, "trivial": Trivial}
+RECIPES = {"yolox": Yolox, "fastestdet": FastestDet, "yolov8": Yolov8, "free": Free}
