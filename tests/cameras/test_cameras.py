@@ -1,6 +1,7 @@
 import itertools
 import signal
 import subprocess
+import threading
 import time
 
 import numpy as np
@@ -177,3 +178,18 @@ def test_a_signal_ends_the_command_while_a_camera_hangs(sent, code, server, clip
             run.kill()
     frames = lines(tmp_path / "o/evidence.jsonl", "end")[0]["frames"]
     assert frames["read"] == frames["done"] + frames["dropped"]
+
+
+def test_cameras_that_are_slow_to_answer_are_all_called_at_once():
+    everyone = threading.Barrier(40, timeout=60)
+
+    class Slow(MjpegCamera):
+        def do_GET(self):
+            everyone.wait()
+            super().do_GET()
+
+    with web_server(Slow) as server:
+        urls = [f"{server.url}/{number}" for number in range(everyone.parties)]
+        with camera_graph(timeout=60).run(*urls) as run:
+            eventually(lambda: all(s.frames.done for s in run.stats().streams.values()), 90)
+    assert [(s.live, s.reconnects) for s in run.stats().streams.values()] == [(True, 0)] * 40

@@ -11,6 +11,7 @@ import typer
 import flowlane
 import flowlane.config
 import flowlane.device
+import flowlane.testing
 import flowlane_graphs
 import flowlane_nodes
 from flowlane.config import find_plugin, options_of, plugin_names
@@ -20,7 +21,14 @@ from flowlane_cli.serving.schemas import NewStream
 
 ROOT = Path(__file__).parents[2]
 RECORD = Path(__file__).with_name("surface.txt")
-PACKAGES = flowlane, flowlane.config, flowlane.device, flowlane_nodes, flowlane_graphs
+PACKAGES = (
+    flowlane,
+    flowlane.config,
+    flowlane.device,
+    flowlane.testing,
+    flowlane_nodes,
+    flowlane_graphs,
+)
 PROTOCOLS = [
     "enter",
     "exit",

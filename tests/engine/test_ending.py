@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import itertools
 import threading
+import weakref
 from contextlib import suppress
 
 import anyio
@@ -280,3 +282,122 @@ def test_a_run_inside_an_async_generator_can_be_closed_from_another_task():
 
     asyncio.run(main())
     assert our_threads() == []
+
+
+@pytest.mark.parametrize("delegate", [lambda run: run, iter])
+def test_closing_a_generator_that_yields_from_a_run_leaves_it_running(delegate):
+    def first_results(run):
+        yield from delegate(run)
+
+    with chain(same).run(range(100)) as run:
+        results = first_results(run)
+        assert next(results)["n0"] == 0
+        results.close()
+        assert [result["n0"] for result in run] == list(range(1, 100))
+    assert run.stats().state == "finished"
+
+
+@flowlane.node(per_stream=True)
+class FailsToCloseAfterBad:
+    def __enter__(self):
+        self.items = []
+
+    def __call__(self, item):
+        self.items.append(item)
+        return item
+
+    def __exit__(self, *exception):
+        if "bad" in self.items:
+            raise OSError("cannot close")
+
+
+def test_a_node_that_fails_to_close_for_one_request_leaves_the_service_up():
+    graph = chain(FailsToCloseAfterBad)
+    seen = watch(graph)
+    with graph.run() as run:
+        assert run.submit("bad")["n0"] == "bad"
+        [event] = eventually(lambda: events(seen, "exit_failed"))
+        assert run.submit("good")["n0"] == "good"
+    assert (event.node, event.level) == ("n0", "error")
+    assert "cannot close" in event.fields["reason"]
+
+
+def test_a_node_that_continues_and_fails_to_close_fails_only_that_stream():
+    with chain((FailsToCloseAfterBad, {"on_error": "continue"})).run() as run:
+        run.add_stream(Stream(["bad"], name="first"))
+        eventually(lambda: run.stats().streams["first"].state == "failed")
+        run.add_stream(Stream(["good"], name="second"))
+        assert [next(run)["n0"], next(run)["n0"]] == ["bad", "good"]
+    assert "cannot close" in run.stats().streams["first"].error
+
+
+def test_any_other_node_that_fails_to_close_for_a_stream_fails_the_run():
+    with pytest.raises(NodeError, match="cannot close"):
+        chain(FailsToCloseAfterBad).run(["bad"]).wait()
+
+
+@pytest.mark.parametrize("raised", [asyncio.CancelledError, SystemExit])
+@pytest.mark.parametrize("trait", [None, "per_stream", "observer"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_whatever_a_node_raises_as_it_opens_is_its_error(raised, trait, is_async):
+    class Blocking:
+        def __call__(self, item): ...
+        def __exit__(self, *exception): ...
+        def __enter__(self):
+            raise raised
+
+    class Awaiting:
+        async def __call__(self, item): ...
+        async def __aexit__(self, *exception): ...
+        async def __aenter__(self):
+            raise raised
+
+    graph = chain(same)
+    node = flowlane.node(**({trait: True} if trait else {}))(Awaiting if is_async else Blocking)
+    graph.add("odd", node)
+    with pytest.raises(NodeError, match=raised.__name__) as caught:
+        graph.run([1]).wait()
+    assert (caught.value.node, our_threads()) == ("odd", [])
+
+
+def test_a_task_that_is_cancelled_again_and_again_still_closes_its_run():
+    closing, may_close = threading.Event(), threading.Event()
+
+    class SlowToClose:
+        def __call__(self, item): ...
+        def __enter__(self): ...
+        def __exit__(self, *exception):
+            closing.set()
+            may_close.wait(30)
+
+    async def consume():
+        async with chain(SlowToClose).run():
+            pass
+
+    async def main():
+        task = asyncio.create_task(consume())
+        await asyncio.to_thread(closing.wait)
+        for _ in range(3):
+            task.cancel()
+            await asyncio.sleep(0)
+        assert not task.done()
+        may_close.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert our_threads() == []
+
+    asyncio.run(main())
+
+
+def test_a_run_that_failed_is_freed_with_its_frames():
+    class Picture: ...
+
+    def fail(picture):
+        raise ValueError("broken")
+
+    alive = weakref.WeakSet()
+    graph = chain(lambda item: alive.add(picture := Picture()) or picture, fail)
+    with pytest.raises(NodeError, match="broken"):
+        graph.run(range(20)).wait()
+    gc.collect()
+    assert len(alive) == 0

@@ -142,3 +142,30 @@ def test_the_thread_budget_follows_the_cgroup_quota(files, expected, tmp_path, m
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert thread_budget(tmp_path) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_tables_that_are_written_together_each_keep_their_own_rows(seed, tmp_path):
+    dice = np.random.default_rng(seed)
+
+    def rows():
+        extra = dice.choice(["", "track_id", "note"])
+        return [
+            {
+                "box": (dice.integers(0, 4000, 4) / 4).tolist(),
+                "score": int(dice.integers(0, 9)) / 8,
+                "class_id": (class_id := int(dice.integers(3))),
+                "label": ["a", 'say "hi"', "blåbær"][class_id],
+                **({extra: {"track_id": 7, "note": "x" * class_id}[extra]} if extra else {}),
+            }
+            for _ in range(dice.integers(1, 5))
+        ]
+
+    def table(rows):
+        made = flowlane.Detections(**{str(key): [row[key] for row in rows] for key in rows[0]})
+        return made[: len(rows) - 1]  # some have no rows
+
+    given = [rows() for _ in range(300)]
+    chain(table).run(given, out=tmp_path).wait()
+    written = [line["outputs"]["n0"] for line in lines(tmp_path / "results.jsonl")]
+    assert written == [own[:-1] for own in given]

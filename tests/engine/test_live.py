@@ -1,48 +1,20 @@
 """Live streams. The tests hold the stage by hand, so that no outcome depends on a clock."""
 
+import gc
 import itertools
-import queue
 import random
 import threading
 import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
 import flowlane
 from flowlane import Context, GraphError, Stream, StreamError
+from tests.support.live import Camera, Turnstile, show
 from tests.support.runs import chain, events, eventually, lines, our_threads, reports, watch
-
-
-class Camera(queue.SimpleQueue):
-    """Gives what is put into it, until None."""
-
-    def __iter__(self):
-        return iter(self.get, None)
-
-    def stream(self, name="cam", **settings):
-        return Stream(self, name=name, live=True, **settings)
-
-
-class Turnstile:
-    """A node that shows each item it gets, and holds it until it is let through."""
-
-    def __init__(self):
-        self.got, self._permits = queue.SimpleQueue(), threading.Semaphore(0)
-        self.let_through = self._permits.release
-
-    def __call__(self, item):
-        self.got.put(item)
-        time.sleep(0.02)  # so that it is never taken for a stage with no work
-        assert self._permits.acquire(timeout=30)
-        return item
-
-
-def show(run, camera, *items):
-    before = run.stats().frames.read
-    for item in items:
-        camera.put(item)
-    eventually(lambda: run.stats().frames.read == before + len(items))
 
 
 def endless(pause=0.002):
@@ -267,3 +239,85 @@ def test_the_books_balance_whatever_comes_and_goes(seed, tmp_path):
     for name in stats.streams:
         own = [result.frame for result in results if result.stream == name]
         assert own == sorted(own)
+
+
+def test_cameras_that_were_removed_keep_only_their_newest_unread_results():
+    graph = chain(same, in_flight=4)
+    with graph.run() as run:
+        for number in range(20):
+            name = run.add_stream((camera := Camera()).stream(f"cam{number}"))
+            for frame in range(3):
+                camera.put((number, frame))
+                eventually(lambda n=name, f=frame: run.stats().streams[n].frames.done > f)
+            camera.put(None)
+            run.remove_stream(name)
+        eventually(lambda: sum(s.displaced for s in run.stats().streams.values()) == 60 - 32)
+        run.close()
+        kept = [result["n0"] for result in run]
+    assert kept == [(number, frame) for number in range(20) for frame in range(3)][-32:]
+
+
+def test_the_results_of_a_removed_camera_are_freed_when_they_are_displaced():
+    class Picture: ...
+
+    alive = weakref.WeakSet()
+    with chain(lambda item: alive.add(picture := Picture()) or picture).run() as run:
+        for _ in range(100):
+            name = run.add_stream(Stream([1], live=True))
+            eventually(lambda name=name: run.stats().streams[name].state == "finished")
+        eventually(lambda: gc.collect() is None or len(alive) <= 32 + 1)  # a lane keeps its last
+    assert run.stats().frames.done == 100
+
+
+def test_unnamed_streams_that_are_added_at_once_get_names_of_their_own():
+    barrier, cameras = threading.Barrier(16), [Camera() for _ in range(160)]
+
+    def add(camera):
+        barrier.wait()
+        return run.add_stream(Stream(camera, live=True))
+
+    with chain(same).run() as run, ThreadPoolExecutor(16) as pool:
+        names = list(pool.map(add, cameras))
+        for camera in cameras:
+            camera.put(None)
+    assert len(set(names)) == len(cameras)
+
+
+def test_a_file_that_is_slow_to_open_holds_up_no_other_stream(tmp_path, monkeypatch):
+    (slow := tmp_path / "on a sleeping disk").write_bytes(b"frames")
+    asked, awake, real_open = threading.Event(), threading.Event(), open
+
+    def sleepy_open(path, *arguments, **settings):
+        if path == str(slow):
+            asked.set()
+            assert awake.wait(30)
+        return real_open(path, *arguments, **settings)
+
+    monkeypatch.setattr("builtins.open", sleepy_open)
+    graph = chain(flowlane.node(source=True)(lambda source: ((item, None) for item in source)))
+    with graph.run() as run:
+        run.add_stream(str(slow))
+        assert asked.wait(30)
+        run.add_stream(Stream(["other"]))
+        assert next(run)["n0"] == "other"
+        awake.set()
+
+
+def test_a_camera_that_is_down_does_not_make_files_wait_for_admission():
+    @flowlane.node(source=True)
+    def source(items, ctx: Context):
+        yield from ((item, None) for item in items)
+        while ctx.stream == "cam" and ctx.retry("unplugged"):
+            pass
+
+    stage = Turnstile()
+    with chain(source, stage, in_flight=5).run() as run:
+        run.add_stream(Stream(["only"], name="cam", live=True))
+        stage.let_through()
+        assert next(run)["n1"] == "only"
+        eventually(lambda: run.stats().streams["cam"].state == "reconnecting")
+        run.add_stream(Stream(range(5), name="file"))
+        # Beside a camera that is up, they would wait outside for the lane that the first holds.
+        eventually(lambda: run.stats().stages["n1"].queued == 4)
+        stage.let_through(5)
+        assert [next(run)["n1"] for _ in range(5)] == list(range(5))

@@ -9,6 +9,7 @@ import pytest
 
 import flowlane
 from flowlane import Detections, GraphError, ModelError
+from flowlane.config import find_plugin
 from tests.support import models
 from tests.support.runs import chain, values
 
@@ -66,6 +67,30 @@ def test_suppression_agrees_with_opencv(seed, tmp_path):
     boxes = np.hstack([centre - size / 2, size])
     kept = cv2.dnn.NMSBoxesBatched(boxes, best, scores.argmax(axis=1), 0.5, 0.3)
     assert found.score.tolist() == best[kept].tolist()[:300]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_frames_that_are_suppressed_together_each_agree_with_opencv(seed, tmp_path):
+    dice, count = np.random.default_rng(seed), 2100 if seed % 3 == 0 else 84
+    centre, size = dice.uniform(16, 48, (9, count, 2)), dice.uniform(4, 20, (9, count, 2))
+    scores = dice.random((9, count, 3)) * dice.choice([0.4, 0.6, 1], (9, 1, 1))
+    tables = np.concatenate([centre, size, scores], axis=2).transpose(0, 2, 1).astype("f4")
+    model = models.constant(
+        tmp_path / "m.onnx", {"output0": tables[:1]}, metadata={"task": "detect"}
+    )
+    transform = flowlane.Transform((64, 64), (64, 64), (1, 1), (0, 0))
+    raws = [{"output0": flowlane.Tensor(table[None], transform=transform)} for table in tables]
+
+    def as_one_chunk(raws, ctx: flowlane.Context):
+        return find_plugin("node", "postprocess")(ctx, model=model, score=0.5, iou=0.3)(raws)
+
+    [found] = values(chain(as_one_chunk), [raws])
+    assert len(found) == len(raws)
+    for index, detections in enumerate(found):
+        best, classes = tables[index, 4:].max(axis=0), scores[index].argmax(axis=1)
+        boxes = np.hstack([centre[index] - size[index] / 2, size[index]])
+        kept = np.array(cv2.dnn.NMSBoxesBatched(boxes, best, classes, 0.5, 0.3), int)
+        assert detections.score.tolist() == best[kept].tolist()[:300]
 
 
 def test_classes_filter_by_label_or_number(tmp_path):

@@ -283,3 +283,16 @@ def test_a_png_with_a_colour_profile_crashes_nothing(mode, tmp_path):
         for result in (next(run), run.submit(file.read_bytes())):
             assert result["n1"][5, [5, 35], 0].tolist() == [0, 255]
     gc.collect()
+
+
+def test_a_stream_named_requests_is_not_taken_for_the_requests(tmp_path):
+    with chain(double).run(out=tmp_path) as run:
+        run.add_stream(flowlane.Stream(range(3), name="requests"))
+        results = [next(run) for _ in range(3)]
+        answer = run.submit(10)
+        with pytest.raises(flowlane.GraphError, match="taken by what is submitted"):
+            run.add_stream(flowlane.Stream([], name=answer.stream))
+    assert [(r.stream, r.is_request) for r in results] == [("requests", False)] * 3
+    assert (answer.stream, answer.is_request, answer["n0"]) == ("requests#2", True, 20)
+    done = {name: stream.frames.done for name, stream in run.stats().streams.items()}
+    assert done == {"requests": 3, "requests#2": 1}
