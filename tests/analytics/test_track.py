@@ -1,3 +1,5 @@
+"""These tests run the `track` node on made-up scenes and on TUD-Campus."""
+
 import motmetrics
 import numpy as np
 import pytest
@@ -56,6 +58,31 @@ def test_ageing_goes_by_time(gap, last):
 def test_paths_that_cross_keep_their_ids():
     frames = [at((100 + 6 * n, 100), (400 - 6 * n, 104)) for n in range(50)]
     assert ids(frames) == [[1, 2]] * 50
+
+
+def test_two_boxes_nearest_one_track_are_assigned_at_the_least_total_cost():
+    # Both overlap track 1 the most, but only the second overlaps track 2 enough.
+    assert ids([at((100, 100), (124, 100)), at((88, 100), (110, 100))]) == [[1, 2], [1, 2]]
+
+
+def test_a_track_takes_one_of_two_equal_boxes():
+    assert ids([at((100, 100)), at((100, 100), (100, 100))]) == [[1], [1]]
+
+
+def test_a_strong_box_is_matched_before_a_nearer_weak_one():
+    both = at((100, 100), (110, 100), row=[0, 1]).replace(score=[0.3, 0.9])
+    assert values(chain("track"), [at((100, 100)), both])[1].row.tolist() == [1]
+
+
+@pytest.mark.parametrize(("class_id", "track_id"), [(0, 1), (1, 2)])
+def test_the_class_decides_between_tracks_that_are_about_as_near(class_id, track_id):
+    first = at((100, 100), (111, 100)).replace(class_id=[0, 1])
+    assert ids([first, at((105, 100)).replace(class_id=[class_id])])[1] == [track_id]
+
+
+@pytest.mark.parametrize(("x", "last"), [(160, [1]), (600, [])])
+def test_after_dropped_frames_a_box_matches_by_distance(x, last):
+    assert ids([at((100, 100)), at((x, 100))], times=[0, 0.5])[1] == last
 
 
 def test_each_stream_has_its_own_ids():
