@@ -1,11 +1,11 @@
-"""The overlap of boxes."""
+"""This module measures the overlap of boxes."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
 def box_iou(boxes: ArrayLike, others: ArrayLike) -> NDArray[np.float32]:
-    """Intersection over union of each box (x1, y1, x2, y2) with each other, as [boxes, others]."""
+    """Return the IoU of each box (x1, y1, x2, y2) with each other box, as [boxes, others]."""
     ax1, ay1, ax2, ay2 = np.asarray(boxes, np.float32).reshape(-1, 4).T[..., None]
     bx1, by1, bx2, by2 = np.asarray(others, np.float32).reshape(-1, 4).T
     width = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1), 0)

@@ -1,20 +1,18 @@
-"""The `track` node, by ByteTrack's method: confident boxes are matched first, then weak ones."""
+"""The `track` node follows ByteTrack's method: confident boxes are matched before weak ones."""
 
-import lap
 import numpy as np
 
 import flowlane
-from flowlane import Context, Detections, Duration, box_iou
+from flowlane import Context, Detections, Duration
 from flowlane_nodes.analytics.inputs import require_boxes
-from flowlane_nodes.analytics.motion_model import MovingBoxes
+from flowlane_nodes.analytics.matching import Matching
+from flowlane_nodes.analytics.motion_model import BoxFilters
 from flowlane_nodes.models.card import Share
 from flowlane_nodes.models.layouts.base import Array
 
 _WEAK_IOU = 0.5
-_SURER = 0.1  # than `score`, a box has to be to begin a track
-_OTHER_CLASS_COST = 0.1  # and not a ban, since detectors waver between such as car and truck
-_PLAUSIBLE = 9.49  # chi-squared at 95%, for a box's four numbers
-_TRACK = np.dtype([("id", "i8"), ("class_id", "i8"), ("seen", "f8")])  # id 0 is not yet confirmed
+_START_MARGIN = 0.1  # above `score`, for a box to start a track
+_MAX_DISTANCE = 9.49  # chi-squared at 95%, for a box's four numbers
 
 
 @flowlane.node(per_stream=True, fusable=True)
@@ -23,79 +21,101 @@ class Track:
 
     def __init__(self, *, score: Share = 0.6, iou: Share = 0.2, lost_after: Duration = 2.0) -> None:
         self._score, self._iou, self._lost_after = score, iou, lost_after
-        self._tracks, self._boxes = np.empty(0, _TRACK), MovingBoxes()
+        self._start_score = min(score + _START_MARGIN, (1 + score) / 2)
+        # These four have an entry for each track. An id is 0 until its track is confirmed.
+        self._ids, self._class_ids = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._seen_at, self._filters = np.empty(0), BoxFilters()
         self._last: float | None = None
         self._count, self._has_warned = 0, False
 
     def __call__(self, found: Detections, ctx: Context) -> Detections:
         require_boxes(found)
-        now, box = ctx.seconds, found.box
-        is_first = self._advance(now, ctx)
-        usable = np.isfinite(box).all(axis=1) & (box[:, 2:] > box[:, :2]).all(axis=1)
-        is_strong = usable & (found.score >= self._score)
-        owner = self._match(found, is_strong, usable & ~is_strong)
+        now, is_usable = ctx.seconds, _is_usable(found.box)
+        is_first = self._predict(now, ctx)
+        track_of = self._match(found, is_usable)
         self._last = now
 
-        rows = np.flatnonzero(owner >= 0)
-        self._boxes.correct(owner[rows], box[rows])
-        self._tracks["seen"][owner[rows]] = now
-        self._tracks["class_id"][owner[rows]] = found.class_id[rows]
-        is_sure = is_strong & (found.score >= min(self._score + _SURER, (1 + self._score) / 2))
-        if (new := np.flatnonzero(is_sure & (owner < 0))).size:
-            if is_first:  # no frame before this one could have shown them
-                owner[new] = len(self._tracks) + np.arange(len(new))
-            born = np.array([(0, class_id, now) for class_id in found.class_id[new]], _TRACK)
-            self._tracks = np.concatenate([self._tracks, born])
-            self._boxes.add(box[new])
+        rows, tracks = _pairs(track_of)
+        self._filters.update(tracks, found.box.take(rows, axis=0))
+        self._seen_at[tracks], self._class_ids[tracks] = now, found.class_id[rows]
 
-        rows, ids = np.flatnonzero(owner >= 0), self._tracks["id"]
-        confirmed = owner[rows][ids[owner[rows]] == 0]
-        ids[confirmed] = self._count + 1 + np.arange(len(confirmed))
-        self._count += len(confirmed)
-        # The filter's boxes, which are steadier than the detector's.
-        steady = self._boxes.boxes()[owner[rows]]
+        is_new = is_usable & (found.score >= self._start_score)
+        is_new[rows] = False
+        if (new := is_new.nonzero()[0]).size:
+            started = self._start(found.box[new], found.class_id[new], now)
+            if is_first:  # no earlier frame could have confirmed them
+                track_of[new] = started
+                rows, tracks = _pairs(track_of)
+
+        ids = self._confirm(tracks)
+        boxes = self._filters.boxes().take(tracks, axis=0)  # steadier than the detector's
         if ctx.size is not None:
-            steady = steady.clip(0, ctx.size * 2)
-        return found[rows].replace(track_id=ids[owner[rows]], box=steady)
+            boxes = boxes.clip(0, ctx.size * 2)
+        return found[rows].replace(track_id=ids, box=boxes)
 
-    def _advance(self, now: float, ctx: Context) -> bool:
-        """Forget old tracks, and move the others on. True if nothing before this frame counts."""
+    def _predict(self, now: float, ctx: Context) -> bool:
+        """Drop old tracks and move the others on. Return True if no earlier frame counts."""
         if self._last is None:
             return True
-        tracks, gap = self._tracks, now - self._last
-        if gap > self._lost_after and len(tracks) and not self._has_warned:
+        gap = now - self._last
+        if gap > self._lost_after and len(self._ids) and not self._has_warned:
             self._has_warned = True
             reason = f"no frame came for {gap:.1f} s, which is longer than `lost_after`"
             ctx.event("tracks_lost", "warning", reason=reason)
-        is_wanted = (tracks["id"] > 0) | (tracks["seen"] == self._last)
-        if not (alive := is_wanted & (now - tracks["seen"] <= self._lost_after)).all():
-            self._tracks = tracks[alive]
-            self._boxes.keep(alive)
-        self._boxes.advance(gap, self._tracks["seen"] < self._last)
+        is_wanted = (self._ids > 0) | (self._seen_at == self._last)
+        is_alive = is_wanted & (now - self._seen_at <= self._lost_after)
+        if np.count_nonzero(is_alive) < len(is_alive):
+            self._keep(is_alive)
+        self._filters.predict(gap, is_lost=self._seen_at < self._last)
         return gap > self._lost_after
 
-    def _match(self, found: Detections, is_strong: Array, is_weak: Array) -> Array:
-        """Each detection's track, or -1."""
-        tracks, owner = self._tracks, np.full(len(found), -1)
-        is_free, is_known = np.ones(len(tracks), bool), tracks["id"] > 0
-        was_seen = tracks["seen"] == self._last
-        with np.errstate(invalid="ignore"):
-            apart = 1 - box_iou(self._boxes.boxes(), found.box)
-        apart += _OTHER_CLASS_COST * (tracks["class_id"][:, None] != found.class_id)
-
-        def assign(which: Array, among: Array, limit: float, *, by_distance: bool = False) -> None:
-            rows, columns = np.flatnonzero(which & is_free), np.flatnonzero(among & (owner < 0))
-            if rows.size and columns.size:
-                cost = apart[rows][:, columns]
-                if by_distance:
-                    cost = cost + self._boxes.distances(rows, found.box[columns])
-                chosen = lap.lapjv(cost, extend_cost=True, cost_limit=limit)[1]
-                owner[columns[chosen[chosen >= 0]]] = rows[chosen >= 0]
-                is_free[rows[chosen >= 0]] = False
-
-        assign(is_known, is_strong, 1 - self._iou)
-        assign(is_known & was_seen, is_weak, 1 - _WEAK_IOU)
-        assign(~is_known, is_strong, 1 - self._iou)
+    def _match(self, found: Detections, is_usable: Array) -> Array:
+        """Return the index of each detection's track, or -1."""
+        matching = Matching(self._filters.boxes(), self._class_ids, found)
+        is_strong = is_usable & (found.score >= self._score)
+        is_confirmed, was_seen = self._ids > 0, self._seen_at == self._last
+        matching.by_overlap(is_confirmed, is_strong, 1 - self._iou)
+        matching.by_overlap(is_confirmed & was_seen, is_usable & ~is_strong, 1 - _WEAK_IOU)
+        matching.by_overlap(~is_confirmed, is_strong, 1 - self._iou)
         # After dropped frames, a quick object may no longer overlap its own track.
-        assign(was_seen, is_strong, 1 + _PLAUSIBLE, by_distance=True)
-        return owner
+        matching.by_distance(was_seen, is_strong, 1 + _MAX_DISTANCE, self._filters.distances)
+        return matching.track_of
+
+    def _start(self, boxes: Array, class_ids: Array, now: float) -> Array:
+        """Add an unconfirmed track for each box, and return their indices."""
+        first = len(self._ids)
+        self._ids = np.concatenate([self._ids, np.zeros(len(boxes), np.int64)])
+        self._class_ids = np.concatenate([self._class_ids, class_ids])
+        self._seen_at = np.concatenate([self._seen_at, np.full(len(boxes), now)])
+        self._filters.add(boxes)
+        return np.arange(first, len(self._ids))
+
+    def _keep(self, which: Array) -> None:
+        """Drop the tracks that the mask leaves out."""
+        self._ids, self._class_ids = self._ids[which], self._class_ids[which]
+        self._seen_at = self._seen_at[which]
+        self._filters.keep(which)
+
+    def _confirm(self, tracks: Array) -> Array:
+        """Give the next ids to those of these tracks that have none, and return the ids of all."""
+        for track in tracks[self._ids[tracks] == 0].tolist():
+            self._count += 1
+            self._ids[track] = self._count
+        ids: Array = self._ids[tracks]
+        return ids
+
+
+def _pairs(track_of: Array) -> tuple[Array, Array]:
+    """Return the rows of the detections that have a track, and those tracks."""
+    rows = (track_of >= 0).nonzero()[0]
+    return rows, track_of[rows]
+
+
+def _is_usable(boxes: Array) -> Array:
+    """Return whether each box is finite and has an area."""
+    corners = boxes.T.copy()
+    low, high = corners[:2], corners[2:]
+    is_finite = np.isfinite(corners)
+    has_length = is_finite[:2] & is_finite[2:] & (low < high)
+    is_usable: Array = has_length[0] & has_length[1]
+    return is_usable
