@@ -1,17 +1,23 @@
-"""What tracking 50 objects costs beside the detector, at the start and after 100,000 frames."""
+"""Measure the CPU time of tracking 50 objects, beside the detector's and over 100,000 frames."""
 
+import argparse
+import os
 import statistics
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 
 import flowlane
-from benchmarks.common import arguments, interleave, report
+from benchmarks.common import interleave, report
 
 OBJECTS, LIFE, WINDOW, LONG = 50, 300, 2000, 100_000
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def crowd(frames: int):
-    """Each walker leaves after ten seconds and another comes, and one box in twenty is missed."""
+    """Yield detections in which each object lasts ten seconds, and one box in twenty is missed."""
     dice, lanes = np.random.default_rng(0), np.arange(OBJECTS)
     for frame in range(frames):
         age = (frame + lanes * 37) % LIFE
@@ -22,6 +28,7 @@ def crowd(frames: int):
 
 
 def tracking_ms(frames: int) -> list[float]:
+    """Return the CPU time of the `track` stage for each frame."""
     times: list[float] = []
 
     @flowlane.node(observer=True)
@@ -36,12 +43,40 @@ def tracking_ms(frames: int) -> list[float]:
     return times
 
 
+def tracking_ms_in(checkout: Path) -> float:
+    """Return the mean of `tracking_ms` in a new process that imports that checkout's Flowlane."""
+    folders = [*(checkout / name for name in ("flow", "nodes", "graphs")), ROOT]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
+    code = "from benchmarks.tracking import *; print(statistics.fmean(tracking_ms(WINDOW)))"
+    return float(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=env))
+
+
+def checkout_folder(text: str) -> Path:
+    """Refuse any other folder, since the installed Flowlane would be measured in its place."""
+    if not Path(text, "nodes/flowlane_nodes").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout of Flowlane")
+    return Path(text).resolve()
+
+
 def detecting_ms(model: str, video: str) -> float:
+    """Return the mean CPU time of the model's stage."""
     return flowlane.load("detect", model=model).run(video).wait().stages["raw"].cpu_ms
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, detector=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="YOLOX-nano as ONNX, 416x416")
+    parser.add_argument("video")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--against", type=checkout_folder, help="another checkout to compare with")
+    given = parser.parse_args()
+    if given.against:
+        checkouts = {
+            "this checkout": lambda: 1000 * tracking_ms_in(ROOT),
+            "the other": lambda: 1000 * tracking_ms_in(given.against),
+        }
+        figures = interleave(checkouts, given.rounds)
+        report(figures, "µs of CPU", over="this checkout", under="the other")
     contenders = {
         "track": lambda: 1000 * statistics.fmean(tracking_ms(WINDOW)),
         "YOLOX-nano": lambda: 1000 * detecting_ms(given.model, given.video),
