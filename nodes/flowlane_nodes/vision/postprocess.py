@@ -1,8 +1,8 @@
 """The `postprocess` node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -44,6 +44,14 @@ from flowlane_nodes.vision.boxes import suppress
 _BACKGROUND = ("background", "__background__")
 
 Kind = Literal["detections", "classes", "embedding"]
+
+
+class _Search(NamedTuple):
+    """Some frames' outputs, their candidates in one table, and the frame of each candidate."""
+
+    frames: Sequence[Outputs]
+    found: Candidates
+    frame: Array
 
 
 def _check(
@@ -104,8 +112,8 @@ class Postprocess:
         self._top = top
         self._shapes: list[tuple[str, tuple[int, ...]]] | None = None  # the last that were checked
         if isinstance(self._layout, DetectionLayout):
-            least = self._layout.score if self._score is None else self._score
-            ask(ctx, ScoreThreshold(model, least))
+            self._least = self._layout.score if self._score is None else self._score
+            ask(ctx, ScoreThreshold(model, self._least))
 
     def __call__(
         self, raws: list[dict[str, Tensor]]
@@ -118,8 +126,8 @@ class Postprocess:
             frames = [(self._checked(raw), _transform(raw), self._shapes) for raw in raws]
             for (transform, _), alike in groupby(frames, lambda frame: frame[1:]):
                 outputs = [frame[0] for frame in alike]
-                for together in [outputs] if _is_stackable(layout, outputs[0]) else zip(outputs):
-                    found += self._detections(layout, together, transform)
+                for search in _searches(layout, outputs, transform.input_size, self._least):
+                    found += self._detections(layout, search, transform)
         return found
 
     def _whole_picture(self, raw: Mapping[str, Tensor]) -> Detections | Classes | Array:
@@ -177,16 +185,11 @@ class Postprocess:
         return found[np.argsort(-found.score, kind="stable")[: self._top]]
 
     def _detections(
-        self, layout: DetectionLayout, frames: Sequence[Outputs], transform: Transform
+        self, layout: DetectionLayout, search: _Search, transform: Transform
     ) -> list[Detections]:
         """Return the detections of frames that are alike, each as a view of one table."""
-        least = layout.score if self._score is None else self._score
+        frames, found, frame = search
         iou, most = layout.iou if self._iou is None else self._iou, self._top or 300
-        if isinstance(layout, TableLayout) and len(frames) > 1:
-            found, frame = _search(layout, list(map(table_of, frames)), transform.input_size, least)
-        else:
-            found = layout.candidates(frames[0], transform.input_size, least)
-            frame = np.zeros(len(found.box), np.intp)
         in_frame = transform.to_frame(found.box)
         rows = np.flatnonzero(self._usable(found, frame, in_frame))
         rows = rows[np.lexsort((-found.score[rows], frame[rows]))]
@@ -226,17 +229,28 @@ class Postprocess:
         return names
 
 
-def _is_stackable(layout: DetectionLayout, outputs: Outputs) -> bool:
-    return isinstance(layout, TableLayout) and layout.is_whole and CELLS not in outputs
+def _searches(
+    layout: DetectionLayout, frames: list[Outputs], size: Size, score: float
+) -> Iterator[_Search]:
+    """Find the frames' candidates, and join those of as many frames as can be joined."""
+    if isinstance(layout, TableLayout) and layout.is_whole and CELLS not in frames[0]:
+        yield _Search(frames, *_search_tables(layout, list(map(table_of, frames)), size, score))
+        return
+    each = [(outputs, layout.candidates(outputs, size, score)) for outputs in frames]
+    for _, alike in groupby(each, lambda pair: pair[1].form() if layout.is_whole else object()):
+        together, parts = zip(*alike, strict=True)
+        frame = np.arange(len(parts)).repeat([len(part.box) for part in parts])
+        yield _Search(together, Candidates.joined(parts), frame)
 
 
-def _search(
+def _search_tables(
     layout: TableLayout, tables: list[Array], size: Size, score: float
 ) -> tuple[Candidates, Array]:
     """Return the tables' candidates, and the table of each. Stacks are kept to a cache's size."""
     step, parts, frames = frames_in_a_block(tables[0].nbytes), [], []
     for start in range(0, len(tables), step):
-        stack = np.concatenate(tables[start : start + step]) if step > 1 else tables[start]
+        some = tables[start : start + step]
+        stack = np.concatenate(some) if len(some) > 1 else some[0]
         part, frame = layout.search(stack, None, size, score)
         parts.append(part)
         frames.append(frame + start)

@@ -55,8 +55,14 @@ class Candidates(NamedTuple):
         more = {name: column[chosen] for name, column in self.more.items()}
         return Candidates(self.box[chosen], self.score[chosen], self.class_id[chosen], more)
 
+    def form(self) -> list[object]:
+        """Return what two tables of candidates must have in common to be joined."""
+        return [(name, column.dtype, column.shape[1:]) for name, column in self.more.items()]
+
     @staticmethod
     def joined(parts: Sequence["Candidates"]) -> "Candidates":
+        if len(parts) == 1:
+            return parts[0]
         box, score, class_id = (np.concatenate([part[n] for part in parts]) for n in range(3))
         more = {name: np.concatenate([part.more[name] for part in parts]) for name in parts[0].more}
         return Candidates(box, score, class_id, more)
@@ -80,6 +86,7 @@ class DetectionLayout(Layout):
     score: float = 0.25
     iou: float | None = None  # None for a model that needs no suppression of overlaps
     overlaps: Overlaps | None = None  # for shapes other than upright boxes
+    is_whole = True  # its `columns` need the candidates alone, and no frame's outputs
 
     @abstractmethod
     def candidates(self, outputs: Outputs, size: Size, score: float) -> Candidates:
@@ -95,8 +102,6 @@ class DetectionLayout(Layout):
 
 class TableLayout(DetectionLayout):
     """A layout whose boxes are in one table, so that many frames can be searched at once."""
-
-    is_whole = True  # the table is all that its detections need
 
     @abstractmethod
     def search(
