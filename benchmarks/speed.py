@@ -1,37 +1,25 @@
 """Flowlane at its defaults, beside the plain loop, SPDL, Ultralytics and the machine's ceiling."""
 
 import argparse
-import json
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from functools import partial
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import interleave, spread
+from benchmarks.common import spread
 from benchmarks.peers.cases import jobs
 from benchmarks.peers.contenders import CONTENDERS, Job
 from benchmarks.peers.recipes import RECIPES
-from flowlane import box_iou, thread_budget
+from benchmarks.peers.slices import race
+from flowlane import box_iou
 
-SKIPPED, TIMED = 128, 384  # results: while the queues fill, and then on the clock
+SKIPPED = 128  # results, while the queues fill
 SURE, LEAST_AGREEMENT = 0.1, 0.9  # above a model's least score; of such boxes
-
-
-def turn(name: str, job: Job, skipped: int, timed: int) -> dict:
-    """The ceiling is a process on every core, each with its part of the frames."""
-    count = thread_budget() if name == "ceiling" else 1
-    with tempfile.TemporaryDirectory() as folder:
-        given = json.dumps(job._replace(folder=folder)), str(skipped // count), str(timed // count)
-        line, start = [sys.executable, "-m", "benchmarks.peers.turn", name, *given], time.time()
-        processes = [subprocess.Popen(line, stdout=subprocess.PIPE) for _ in range(count)]
-        parts = [json.loads(process.communicate()[0].splitlines()[-1]) for process in processes]
-    fps = sum(part["fps"] or 0 for part in parts)
-    return parts[0] | {"fps": fps, "seconds": parts[0]["first_at"] - start}
 
 
 def agreement(ours: dict, theirs: dict, least: float) -> float:
@@ -57,17 +45,15 @@ def ratio(over: list[float], under: list[float]) -> str:
 
 
 def throughput(cases: dict[str, Job], rounds: int) -> None:
-    def one(name: str, job: Job) -> dict:
-        scale = 40 if job.recipe == "free" else 1
-        return turn(name, job, SKIPPED * scale, TIMED * scale)
-
-    turns = {
-        (case, name): partial(one, name, job)
-        for case, job in cases.items()
-        for name in CONTENDERS
-        if takes_part(name, job)
-    }
-    taken = interleave(turns, rounds)
+    taken = defaultdict(list)
+    for _, recipe in product(range(rounds), dict.fromkeys(job.recipe for job in cases.values())):
+        entries = {
+            (case, name): (name, job)
+            for (case, job), name in product(cases.items(), CONTENDERS)
+            if job.recipe == recipe and takes_part(name, job)
+        }
+        for key, facts in race(entries, SKIPPED * (40 if recipe == "free" else 1)).items():
+            taken[key].append(facts)
     fps = {key: [each["fps"] for each in own] for key, own in taken.items()}
     print("| Case | Contender | fps | Flowlane's ratio | Boxes that agree |\n|---|---|---|---|---|")
     shares = []
@@ -87,13 +73,13 @@ def throughput(cases: dict[str, Job], rounds: int) -> None:
 
 def start_up(job: Job, rounds: int) -> None:
     names = "Flowlane", "Ultralytics"
-    taken = interleave({name: partial(turn, name, job, 0, 0) for name in names}, rounds)
+    races = [race({name: (name, job) for name in names}, 0, 0) for _ in range(rounds)]
     print("\n| | Flowlane | Ultralytics | Ratio |\n|---|---|---|---|")
     for what, key, unit in (
         ("Seconds to the first result", "seconds", 1),
         ("Peak MB until then", "bytes", 1e6),
     ):
-        ours, theirs = ([each[key] / unit for each in taken[name]] for name in names)
+        ours, theirs = ([each[name][key] / unit for each in races] for name in names)
         digits = 2 * (unit == 1)
         print(
             "",

@@ -14,18 +14,15 @@ from benchmarks.peers.recipes import Yolox
 from tests.support import clips, models
 
 OWN_LAYOUT = Path(__file__).parents[2] / "examples/own_layout"
-FREE_FRAMES = 25_000
 
 
 def jobs(yolox: str, fastestdet: str, video: str, folder: Path) -> dict[str, Job]:
-    repeat(video, long := folder / "long.mp4", 3)
+    repeat(video, long := folder / "long.mp4", 12)
     with av.open(video) as container:
         wide = str(long), container.streams.video[0].width, container.streams.video[0].height
-    small = (
-        str(clips.pattern(folder / "small.mp4", "-pix_fmt", "yuv420p", frames=FREE_FRAMES)),
-        160,
-        90,
-    )
+    short = clips.pattern(folder / "short.mp4", "-pix_fmt", "yuv420p", frames=25_000)
+    repeat(short, folder / "small.mp4", 8)
+    small = str(folder / "small.mp4"), 160, 90
     shutil.copy(fastestdet, shutil.copytree(OWN_LAYOUT, folder / "own") / "fastestdet.onnx")
     card, as_v8 = str(folder / "own/fastestdet.yaml"), as_yolov8(yolox, folder / "v8.onnx")
     free = models.eight_objects(folder / "free.onnx")
