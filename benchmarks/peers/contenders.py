@@ -1,6 +1,7 @@
 """Each takes a Job. They import what they need themselves, since start-up is measured too."""
 
 import itertools
+import logging
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ def ours(job: Job) -> Found:
 
     import flowlane
 
+    logging.getLogger("flowlane").setLevel("ERROR")  # a paused node would be reported as stuck
     # Files that loop all open at once, where others would open four at a time.
     streams = [flowlane.Stream(job.video, name=str(n), loop=True) for n in range(job.streams)]
     for result in flowlane.load("detect", model=job.card).run(*streams, out=job.folder):

@@ -189,3 +189,40 @@ def test_a_tensor_that_is_kept_is_not_overwritten_by_later_chunks(tmp_path):
     tensors = values(graph, clips.numbered(tmp_path / "clip.mp4", 120))
     greys = [np.asarray(tensor).mean() * 255 for tensor in tensors]
     assert greys == pytest.approx(range(0, 240, 2), abs=1.5)
+
+
+@pytest.mark.parametrize("fault", ["raises", "yields nonsense"])
+def test_the_frames_that_were_read_ahead_of_a_sources_fault_are_all_done(fault, tmp_path):
+    @flowlane.node(source=True, fusable=True)
+    def numbers(path):
+        yield from ((number, None) for number in range(1001))
+        if fault == "raises":
+            raise OSError("bad sector")
+        yield "no pair"
+
+    (file := tmp_path / "file").touch()
+    sizes = flowlane.node(vectorized=True)(lambda items: [len(items)] * len(items))
+    results = []
+    with pytest.raises(flowlane.StreamError, match=r"bad sector|yields .item, time."):
+        results.extend(chain(numbers, sizes).run(file))
+    assert [result.frame for result in results] == list(range(1001))
+    assert max(result["n1"] for result in results) > 1
+
+
+def test_a_file_whose_read_hangs_in_a_chunk_is_stopped_with_its_counts_whole(tmp_path):
+    hanging, release = threading.Event(), threading.Event()
+
+    @flowlane.node(source=True, fusable=True)
+    def numbers(path):
+        yield from ((number, None) for number in range(1001))
+        hanging.set()
+        release.wait(30)
+
+    (file := tmp_path / "file").touch()
+    with chain(numbers, flowlane.node(vectorized=True)(lambda items: items)).run(file) as run:
+        threading.Thread(target=lambda: hanging.wait(30) and run.close()).start()
+        results = list(run)
+    release.set()
+    frames = run.stats().frames
+    assert [result.frame for result in results] == list(range(frames.read))
+    assert frames.done == frames.read > 1001 - 64

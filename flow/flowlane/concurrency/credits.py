@@ -26,14 +26,23 @@ class Credits:
             self.in_use += 1
             return True
 
-    def take(self) -> None:
-        """Wait for a credit. After `close` it is granted at once, whatever the limit."""
+    def take(self, count: int = 1) -> None:
+        """Wait until there is a credit, and take `count`. After `close` nothing is waited for."""
         with self._lock:
             if self.in_use >= self._limit:
-                self._waiting += 1
-                self._has_room.wait_for(self._is_refilled)
-                self._waiting -= 1
-            self.in_use += 1
+                self._wait_for_refill()
+            self.in_use += count
+
+    def wait_for_room(self) -> int:
+        """Wait until a refill of credits is free, and return how many are."""
+        with self._lock:
+            self._wait_for_refill()
+            return self._limit - self.in_use
+
+    def _wait_for_refill(self) -> None:
+        self._waiting += 1
+        self._has_room.wait_for(self._is_refilled)
+        self._waiting -= 1
 
     def give_back(self, count: int = 1) -> None:
         with self._lock:

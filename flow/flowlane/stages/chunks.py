@@ -4,11 +4,11 @@ import math
 import threading
 from collections import deque
 
-CHUNK_SECONDS = 0.008  # on any one thread
+CHUNK_SECONDS = 0.012  # on any one thread
 LARGEST_CHUNK = 64
 _LIGHT_SECONDS = 0.00025  # of work on one frame, which a few hand-overs of the GIL cost too
-_BUSY_SHARE = 0.75  # of a call's time on a core, for it not to have been a wait
-_LONGEST_TURN = 0.25
+_BUSY_SHARE = 0.2  # of a call's time on a core; with less, it waited for more than the GIL
+_LONGEST_TURN = 0.5
 _NEWEST_WEIGHT = 0.2
 
 
@@ -35,25 +35,31 @@ class FrameCost:
     def is_light(self) -> bool:
         """Tell whether it computes for so short a time that it is better done in turns."""
         seconds, cpu_seconds = min(self._calls.copy())
-        return seconds < _LIGHT_SECONDS and cpu_seconds >= _BUSY_SHARE * seconds
+        return _BUSY_SHARE * seconds <= cpu_seconds < _LIGHT_SECONDS
 
 
 class Turns:
-    """Lets one thread at a time do a chunk of light work.
+    """Lets one thread at a time do a chunk of light work. Lanes have one, and readers another.
 
-    Such work lets go of the GIL many times a frame, each for a few microseconds. Threads that do it
-    side by side pass the GIL between cores every time, and so are slower than one thread alone.
+    Such work lets go of the GIL many times a frame, each for a few microseconds. More than a reader
+    and a lane at once spend longer on passing the GIL between cores than they gain by it.
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._taken = threading.Lock(), 0
 
     def take(self) -> "threading.Lock":
         """Wait for a turn, and return the lock that ends it. A thread that is stuck loses its."""
-        if not (lock := self._lock).acquire(timeout=_LONGEST_TURN):
-            (lock := threading.Lock()).acquire()
-            self._lock = lock
-        return lock
+        while True:
+            lock, taken = self._lock, self._taken
+            if not lock.acquire(timeout=_LONGEST_TURN):
+                if (lock, taken) == (self._lock, self._taken):
+                    self._lock = threading.Lock()
+            elif lock is self._lock:
+                self._taken += 1
+                return lock
+            else:
+                lock.release()
 
 
 class MovingAverage:

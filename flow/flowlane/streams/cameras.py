@@ -8,7 +8,7 @@ from flowlane.stages.packet import UNTIMED_RATE, Job, Packet
 from flowlane.streams.policy import Policy, Share
 from flowlane.streams.results import StreamResults
 from flowlane.streams.scheduler import Scheduler
-from flowlane.streams.sourcing import SourceTimer
+from flowlane.streams.sourcing import Read, SourceTimer
 from flowlane.streams.stream import OpenStream
 
 
@@ -32,8 +32,8 @@ class CameraPolicy(Policy):
         self._mailbox: Job | None = None
         self._zero: float | None = None  # when the stream's time was 0
 
-    def offer(self, job: Job, seconds: float, first_frame: int, first_time: float) -> None:
-        """Time a frame that took this long to come, wait until it is due, and post it."""
+    def offer(self, job: Job, read: Read, first_frame: int, first_time: float) -> None:
+        """Time a frame that was just read, wait until it is due, and post it."""
         stream, packet, now = self.stream, job.packet, job.packet.arrived
         if stream.is_paced and packet.time is None:
             packet.time = round((packet.frame - first_frame) / UNTIMED_RATE, 6) + first_time
@@ -42,7 +42,7 @@ class CameraPolicy(Policy):
         if packet.time is None:
             packet.time = round(now - self._zero, 6)
         stream.status.last_time = packet.time
-        self._timer.record(job, now, seconds)
+        self._timer.record(job, read)
         if stream.is_paced:  # it arrives when it is due, so a reader that stalls cannot hide it
             packet.arrived = self._zero + packet.time
             stream.sleep_until(packet.arrived)

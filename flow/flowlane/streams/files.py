@@ -1,8 +1,8 @@
 """The policy of a file, or of any other stream that can wait for the graph."""
 
 import math
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from flowlane.concurrency.credits import Credits
 from flowlane.reports.frames import FrameReport
@@ -13,7 +13,7 @@ from flowlane.streams.lossless import LosslessPolicy
 from flowlane.streams.policy import Share
 from flowlane.streams.results import StreamResults
 from flowlane.streams.scheduler import Scheduler
-from flowlane.streams.sourcing import SourceTimer
+from flowlane.streams.sourcing import Read, SourceTimer
 from flowlane.streams.stream import OpenStream
 
 _REVIEW_EVERY = 16  # frames
@@ -25,7 +25,7 @@ class FilePolicy(LosslessPolicy):
     """Each frame takes a credit, which comes back when the caller takes its result.
 
     While frames are cheap, the stream has credits for whole chunks of them. Where reading cannot
-    block, it also reads a chunk before it hands any over, so that a lane is woken once for all.
+    block, it also reads a whole chunk at a time, so that a lane is woken once for all.
     """
 
     def __init__(
@@ -44,54 +44,44 @@ class FilePolicy(LosslessPolicy):
         is_fusable = pipeline.source is not None and pipeline.source.step.info.fusable
         takes_chunks = any(segment.takes_chunks for segment in pipeline.segments)
         self._reads_ahead = is_fusable and takes_chunks and stream.source.is_on_disk
-        self._held: list[Job] = []  # taken out under the scheduler's lock
-        self._most_held, self._held_since = 1, 0.0
+        self._chunk, self._unreviewed = 1, 0
         self._is_light = False
-        self._turn: threading.Lock | None = None
 
-    def offer(self, job: Job, seconds: float) -> bool:
-        """Send on a frame that took this long to read. Return False if the stream has ended."""
-        stream, packet = self.stream, job.packet
+    @contextmanager
+    def reading_ahead(self) -> Iterator[tuple[int, float]]:
+        """Wait for room, and yield how many frames to read, and by when to begin the last."""
+        if self._chunk == 1 or self._scheduler.cameras:
+            yield 1, math.inf
+            return
+        room = min(self._chunk, self.credits.wait_for_room())
+        turn = self._scheduler.reading_turns.take() if self._is_light else None
+        try:
+            yield room, self._now() + _LONGEST_HELD
+        finally:
+            if turn is not None:
+                turn.release()
+
+    def offer(self, jobs: Sequence[Job], reads: Sequence[Read]) -> None:
+        """Send on frames that were read together, unless the stream has been ended."""
+        stream = self.stream
         with self._scheduler.lock:
-            if not stream.count_read():
-                return False
-            stream.launch(packet)
-        if not self.credits.try_take():
-            self.flush()
-            self.credits.take()
-        if is_scheduled := bool(self._scheduler.cameras):
-            self.flush()
-            self.wait_for_admission(packet)
-        elif self._is_light and self._turn is None:
-            self._turn = self._pipeline.turns.take()
-        job.ready = now = self._now()
-        packet.arrived = now - seconds  # a file's latency leaves out its wait to get in
-        self._timer.record(job, packet.arrived, seconds)
-        if not self._held:
-            self._held_since = packet.arrived
-        self._held.append(job)
-        is_full = len(self._held) >= self._most_held
-        if is_full or is_scheduled or now + seconds > self._held_since + _LONGEST_HELD:
-            self.flush()
-        if packet.position % _REVIEW_EVERY == _REVIEW_EVERY - 1:
+            if not stream.count_read(len(jobs)):
+                return
+            for job in jobs:
+                stream.launch(job.packet)
+        self.credits.take(len(jobs))
+        if self._scheduler.cameras:
+            self.wait_for_admission(jobs[0].packet)
+        if len(jobs) == 1:  # a file's latency leaves out its wait to get in
+            reads[0].start = self._now() - reads[0].seconds
+        for job, read in zip(jobs, reads, strict=False):
+            job.packet.arrived, job.packet.chunk = read.start, len(jobs)
+            job.ready = read.start + read.seconds
+            self._timer.record(job, read)
+        stream.send(jobs)
+        self._unreviewed += len(jobs)
+        if self._unreviewed >= _REVIEW_EVERY:
             self._review()
-        return True
-
-    def flush(self) -> None:
-        """Hand over the frames that were read ahead, and end the reader's turn if it has one."""
-        self._send_held()
-        if self._turn is not None:
-            self._turn.release()
-            self._turn = None
-
-    def _send_held(self) -> None:
-        with self._scheduler.lock:
-            jobs = self._held[:]
-            del self._held[: len(jobs)]
-        for job in jobs:
-            job.packet.chunk = len(jobs)
-        if jobs:
-            self.stream.send(jobs)
 
     def _review(self) -> None:
         """Fit the chunk, and the credits, to what frames have lately cost."""
@@ -109,15 +99,12 @@ class FilePolicy(LosslessPolicy):
             limit = max(pipeline.in_flight + chunk - 1, chunk * chunks + 1)
             self.credits.resize(limit, chunk)
             pipeline.note_demand(credits=limit)
-        with self._scheduler.lock:
-            self._most_held = chunk if self._reads_ahead and not self.stream.is_stopping else 1
-        self._is_light = self._most_held > 1 and reading.is_light()
+        self._chunk, self._unreviewed = chunk if self._reads_ahead else 1, 0
+        self._is_light = reading.is_light()
 
     def stop(self) -> None:
         super().stop()
         self.credits.close()
-        self._most_held = 1
-        self._send_held()  # since its reader may be stuck in a read
 
     def deliver(self, reports: list[FrameReport]) -> None:
         results = [report.result for report in reports if report.result is not None]

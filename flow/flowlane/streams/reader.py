@@ -1,5 +1,6 @@
 """A stream's own thread: it reads frames, numbers them, and offers them to the stream's policy."""
 
+import math
 import time
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import Any
@@ -15,7 +16,7 @@ from flowlane.stages.pipeline import Pipeline
 from flowlane.streams.cameras import CameraPolicy
 from flowlane.streams.files import FilePolicy
 from flowlane.streams.scheduler import Scheduler
-from flowlane.streams.sourcing import SourceTimer, checked_yield, first_job, opened_source
+from flowlane.streams.sourcing import Read, SourceTimer, checked_yield, first_job, opened_source
 from flowlane.streams.stream import OpenStream
 from flowlane.streams.table import StreamEntry
 
@@ -44,7 +45,7 @@ class Reader:
         self.workers: list[Worker] = []
         self._pipeline, self._scheduler, self._reporter = pipeline, scheduler, reporter
         self._on_change, self._keep_frames, self._now = on_change, keep_frames, scheduler.clock.now
-        self._status, self._timer = status, SourceTimer(pipeline.source)
+        self._status, self._timer = status, SourceTimer(pipeline.source, scheduler.clock)
         self._first_frame = status.next_frame  # a stream that is added again carries on
         self._first_time = status.time_at(self._now())
         self._policy: FilePolicy | CameraPolicy | None = None
@@ -96,12 +97,8 @@ class Reader:
         if stream.source.error is not None:
             raise stream.source.error
         with opened_source(self._pipeline.source, stream, source) as items:
-            try:
-                while not stream.is_stopping and self._read_one(items):
-                    pass
-            finally:
-                if isinstance(self._policy, FilePolicy):
-                    self._policy.flush()
+            while not stream.is_stopping and self._read_next(items):
+                pass
         return self._status.read - read_before
 
     def _rewind(self, frames: int) -> None:
@@ -111,25 +108,50 @@ class Reader:
             step = (last - self._first_time) / (frames - 1) if frames > 1 else 0
             self._first_time = last + (step or 1 / UNTIMED_RATE)
 
-    def _read_one(self, items: Iterator[Any]) -> bool:
-        start = self._now()
+    def _read_next(self, items: Iterator[Any]) -> bool:
+        """Read a frame, or a chunk of them, and offer it. Return False at the stream's end."""
+        if not isinstance(self._policy, FilePolicy):
+            return self._read_up_to(items, 1, math.inf)
+        with self._policy.reading_ahead() as (room, deadline):
+            return self._read_up_to(items, room, deadline)
+
+    def _read_up_to(self, items: Iterator[Any], most: int, deadline: float) -> bool:
+        """Offer the frames that were read even if the next one fails."""
+        reads: list[Read] = []
+        now, timed, stream = self._now, self._timer.timed, self.stream
         try:
-            yielded = next(items)
+            # Nothing else is done in this loop, which keeps the decoder in the processor's caches.
+            while len(reads) < most and (start := now()) < deadline and not stream.is_stopping:
+                reads.append(timed(next(items), start))
         except StopIteration:
             return False
-        now = self._now()
-        job = self._numbered(yielded, now)
+        finally:
+            if reads:
+                self._offer(reads)
+        return stream.is_reading
+
+    def _offer(self, reads: list[Read]) -> None:
+        jobs: list[Job] = []
+        try:
+            for read in reads:
+                jobs.append(self._numbered(read))
+        finally:
+            if jobs:
+                self._hand_over(jobs, reads)
+
+    def _hand_over(self, jobs: list[Job], reads: list[Read]) -> None:
         if self.stream.backoff.attempts:
             self.stream.note_recovery()
         policy = self._policy or self._choose_policy()
         if isinstance(policy, FilePolicy):
-            return policy.offer(job, now - start)
-        policy.offer(job, now - start, self._first_frame, self._first_time)
+            policy.offer(jobs, reads)
+            return
+        policy.offer(jobs[0], reads[0], self._first_frame, self._first_time)
         while self._reporter.backlog() > _MOST_UNOBSERVED and not self.stream.is_stopping:
             time.sleep(0.05)
-        return True
 
-    def _numbered(self, yielded: Any, now: float) -> Job:
+    def _numbered(self, read: Read) -> Job:
+        yielded, now = read.yielded, read.start + read.seconds
         status = self._status
         item, seconds, frame = yielded, None, status.next_frame
         if self._pipeline.source is not None:

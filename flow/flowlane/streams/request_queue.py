@@ -102,7 +102,7 @@ class RequestQueue:
             self._lifecycle.changed.notify()
 
     def _read(self) -> None:
-        timer = SourceTimer(self._pipeline.source)
+        timer = SourceTimer(self._pipeline.source, self._scheduler.clock)
         while self._read_next(timer):
             if time.monotonic() > self._trim_due:  # images come in all sizes, and leave holes
                 self._trim_due = time.monotonic() + TRIM_EVERY
@@ -123,7 +123,7 @@ class RequestQueue:
         except BaseException as error:
             verdict = self._blame(request, packet, error)
         job = first_job(packet, item, keep=self._keep_frames)
-        timer.record(job, start, self.now() - start, start - packet.arrived)
+        timer.record(job, timer.timed(item, start), start - packet.arrived)
         if verdict is not None:
             request.turn_away(packet, verdict)
             return True

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from flowlane.concurrency.channel import Signal
 from flowlane.concurrency.clock import Clock
 from flowlane.concurrency.workers import ThreadWorker, Worker
+from flowlane.stages.chunks import Turns
 from flowlane.stages.each import EachSegment
 from flowlane.stages.ordered import OrderedSegment
 from flowlane.stages.packet import Packet, StreamHandle
@@ -35,6 +36,7 @@ class Scheduler:
         self.clock = clock
         self.lock = threading.RLock()
         self.cameras: set[Policy] = set()  # that are up
+        self.reading_turns = Turns()
         self.holder: str | None = None  # the node that last made a frame wait
         self._policies: set[Policy] = set()
         self._waiting: set[Policy] = set()

@@ -6,8 +6,9 @@ from time import thread_time
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
-from flowlane.concurrency.clock import milliseconds
+from flowlane.concurrency.clock import Clock, milliseconds
 from flowlane.reports.frames import StageTiming
 from flowlane.stages.chunks import FrameCost
 from flowlane.stages.context import Context
@@ -52,22 +53,37 @@ def first_job(packet: Packet, item: Any, *, keep: bool) -> Job:
     return Job(packet, (), packet.arrived, item)
 
 
+class Read(Struct):
+    """What a source yielded, and the times that it took."""
+
+    yielded: Any
+    start: float
+    seconds: float
+    cpu_seconds: float
+
+
 class SourceTimer:
-    """Records the source node's times for the frames that one thread reads."""
+    """Times the source node for the frames that one thread reads."""
 
-    def __init__(self, node: Node | None) -> None:
+    def __init__(self, node: Node | None, clock: Clock) -> None:
         self.cost = FrameCost()
-        self._node, self._cpu_read = node, 0.0
+        self._node, self._now, self._cpu_read = node, clock.now, 0.0
 
-    def record(self, job: Job, start: float, work: float, wait: float = 0.0) -> None:
-        if (node := self._node) is None:
-            self.cost.add(work, 0.0, 1)
-            return
-        before, self._cpu_read = self._cpu_read, thread_time()
-        cpu = min(self._cpu_read - before, work)
+    def timed(self, yielded: Any, start: float) -> Read:
+        """Note that the source has just yielded this, having been asked at `start`."""
+        seconds, before = self._now() - start, self._cpu_read
+        if self._node is not None:
+            self._cpu_read = thread_time()
+        return Read(yielded, start, seconds, min(self._cpu_read - before, seconds))
+
+    def record(self, job: Job, read: Read, wait: float = 0.0) -> None:
+        """Put a read's times on its frame's record."""
+        start, work, cpu = read.start, read.seconds, read.cpu_seconds
         self.cost.add(work, cpu, 1)
+        if (node := self._node) is None:
+            return
         if job.packet.stream.is_live:  # the rest was spent waiting for the camera
-            start, work = start - cpu, cpu
+            start, work = start + work - cpu, cpu
         start_ms = milliseconds(start - node.environment.reporter.origin)
         timing = StageTiming(
             start_ms, wait and milliseconds(wait), milliseconds(work), milliseconds(cpu)

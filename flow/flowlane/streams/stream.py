@@ -101,11 +101,11 @@ class OpenStream:
         self.status.next_frame, self.status.last_frame_at = frame + 1, arrived
         return Packet(self, frame, time, arrived, self._pipeline.outputs.copy())
 
-    def count_read(self) -> bool:
-        """Count a frame, with the lock held. Return False if the stream was ended meanwhile."""
+    def count_read(self, frames: int = 1) -> bool:
+        """Count frames, with the lock held. Return False if the stream was ended meanwhile."""
         if self.is_reading:
-            self.status.read += 1
-            self._unsettled += 1
+            self.status.read += frames
+            self._unsettled += frames
         return self.is_reading
 
     def launch(self, packet: Packet) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 from flowlane import Tensor
 from flowlane_nodes.runtime.session import Host
 
-_MOST_BYTES = 1_000_000  # about a core's cache; and a frame that is kept holds its whole block
+_MOST_BYTES = 2_000_000  # since a frame that is kept holds its whole block
 
 
 def frames_in_a_block(bytes_each: int) -> int:
