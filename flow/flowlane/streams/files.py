@@ -18,7 +18,7 @@ from flowlane.streams.stream import OpenStream
 
 _REVIEW_EVERY = 16  # frames
 # A model leaves the caches cold for whatever runs after it, so a few frames at once pay even there.
-_LEAST_READ_AHEAD, _LONGEST_HELD = 3, 0.08
+_LEAST_READ_AHEAD, _LONGEST_HELD = 4, 0.15
 
 
 class FilePolicy(LosslessPolicy):

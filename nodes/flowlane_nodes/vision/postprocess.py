@@ -230,7 +230,7 @@ class Postprocess:
 
 
 def _searches(
-    layout: DetectionLayout, frames: list[Outputs], size: Size, score: float
+    layout: DetectionLayout, frames: Sequence[Outputs], size: Size, score: float
 ) -> Iterator[_Search]:
     """Find the frames' candidates, and join those of as many frames as can be joined."""
     if isinstance(layout, TableLayout) and layout.is_whole and CELLS not in frames[0]:
