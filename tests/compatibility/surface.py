@@ -50,7 +50,8 @@ REQUIRED = "needs "  # marks a fact that may go, where the others may only come
 @functools.cache
 def documented():
     """The words in the docs' code. A member is public only if it is among them."""
-    docs = " ".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    pages = [page for page in ROOT.glob("docs/*.md") if page.stem != "architecture"]  # internals
+    docs = " ".join(page.read_text() for page in pages)
     code = re.findall(r"```.*?```|`[^`]+`", docs, re.DOTALL)
     return set(re.findall(r"\b[a-z]\w*", " ".join(code)))
 
