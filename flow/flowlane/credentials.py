@@ -20,6 +20,8 @@ _ADDRESS = re.compile(r"localhost|[0-9]+(\.[0-9]+){3}|\[.*")
 
 
 class Url(NamedTuple):
+    """A URL, with its login set apart."""
+
     scheme: str  # with its "://"
     user: str | None
     password: str | None
@@ -27,7 +29,7 @@ class Url(NamedTuple):
 
 
 def split_url(text: str) -> Url | None:
-    """Also when a password holds `@ # / ? :` unescaped, which the standard would misread."""
+    """Split a URL, even if its password holds an unescaped `@ # / ? :`."""
     if not (scheme := _SCHEME.match(text)):
         return None
     rest = text[scheme.end() :]
@@ -55,7 +57,7 @@ def _end_of_credentials(rest: str, *, is_web: bool) -> int | None:
 
 
 def with_credentials(url: str, user: str | None = None, password: str | None = None) -> str:
-    """The URL with these credentials, or else its own, escaped as a library expects them."""
+    """Return the URL with these credentials, or else its own, escaped as a library expects."""
     if (parts := split_url(url)) is None:
         return url
     user = unquote(parts.user or "") if user is None else user
@@ -65,14 +67,14 @@ def with_credentials(url: str, user: str | None = None, password: str | None = N
 
 
 class _Secret(str):
-    """For debuggers and error reporters that print local variables."""
+    """A text whose repr is hidden from debuggers and error reporters that print variables."""
 
     def __repr__(self) -> str:
         return repr(redact(self))
 
 
 def redact(text: str) -> str:
-    """`text` with the credentials of any URL in it hidden."""
+    """Return `text` with the credentials of any URL in it hidden."""
     if "://" not in text:
         return text
     if _SCHEME.match(text):  # all of it may be one URL, with a space in its password
@@ -90,7 +92,7 @@ def _without_credentials(url: str) -> str:
 
 
 def leaks(error: BaseException | None) -> bool:
-    """Whether an exception, or one that it leads to, shows a credential."""
+    """Tell whether an exception, or one that it leads to, shows a credential."""
     seen: set[int] = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

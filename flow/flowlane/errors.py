@@ -74,7 +74,7 @@ def printable(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One piece of text for an exception: ours explain themselves, others need their type."""
+    """Return an exception as text. Ours explain themselves, and others need their type."""
     text = printable(redact(str(error)))
     if isinstance(error, FlowlaneError):
         return text

@@ -41,6 +41,8 @@ _SIGACTION_BYTES = 512  # more than the struct has on any system
 
 
 class Share(NamedTuple):
+    """The resources that one worker asks Ray for."""
+
     cpus: int
     gpus: float
 
@@ -143,7 +145,7 @@ def _check_reachable(address: str) -> None:
 
 
 def shares(settings: Ray, threads: int | None, most: float) -> list[Share]:
-    """One for each worker, of which there are at most `most`. Ray decides where each runs."""
+    """Return a share for each worker, up to `most` of them. Ray decides where each runs."""
     has = (node["Resources"] for node in ray.nodes() if node["Alive"])
     machines = [(int(r["CPU"]), r.get("GPU", 0.0)) for r in has if r.get("CPU", 0) >= 1]
     machines = [m for m in machines if m[0] >= (threads or 1) and m[1] >= (settings.gpus or 0)]

@@ -17,7 +17,7 @@ _CHECKED = {
 
 @dataclass(frozen=True)
 class Ray:
-    """For `graph.run(ray=...)`.
+    """The settings of a run on Ray, for `graph.run(ray=...)`.
 
     address: of a cluster. Without one, the Ray that this process has joined, or a new local one.
     workers: how many actors. By default one for each machine, or for each of its GPUs.

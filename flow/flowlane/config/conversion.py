@@ -35,7 +35,7 @@ _ANY = types.AnyType()
 
 
 def convert(value: Any, annotation: Any) -> Any:
-    """`value` as `annotation`, or a ConfigError that says what was expected and what came."""
+    """Return `value` as `annotation`, or raise a ConfigError of what was expected and came."""
     try:
         kind = types.type_info(annotation)
     except (TypeError, NameError):  # a type that msgspec cannot describe is left to its owner
@@ -52,7 +52,7 @@ def _custom(cls: Any, value: Any) -> Any:
 
 
 def _members(kind: types.Type) -> Iterator[types.Type | str]:
-    """The alternatives of a union, and the `reads_as` marks of the annotations above."""
+    """Return a union's alternatives, and the `reads_as` marks of the annotations above."""
     if isinstance(kind, types.Metadata):
         if kind.extra and "reads_as" in kind.extra:
             yield kind.extra["reads_as"]

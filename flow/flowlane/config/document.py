@@ -24,7 +24,7 @@ _DATA_TAGS = {_UNTAGGED, *(_TAG + n for n in ("str", "int", "float", "bool", "nu
 
 
 def read_yaml(path: Path) -> Any:
-    """The file as dicts, lists and `Text`, ready for `convert`. Raises ConfigError."""
+    """Return the file as dicts, lists and `Text`, ready for `convert`, or raise ConfigError."""
     text = read_text(path)
     try:
         root = yaml.compose(text, _Loader)
@@ -41,7 +41,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def read_text(path: Path) -> str:
-    """A small text file in UTF-8, UTF-16 or UTF-32. Raises ConfigError."""
+    """Read a small text file in UTF-8, UTF-16 or UTF-32, or raise ConfigError."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -76,11 +76,15 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> ConfigError:
 
 
 class _Loader(yaml.BaseLoader):
+    """A YAML parser that leaves the meaning of each scalar open."""
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         return _UNTAGGED
 
 
 class _Builder:
+    """Turns parsed YAML into dicts, lists and `Text`."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._values = 0

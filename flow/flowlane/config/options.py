@@ -37,7 +37,7 @@ class Option:
 
 
 def signature_of(target: Callable[..., Any]) -> inspect.Signature:
-    """The signature with annotations evaluated. One that cannot be evaluated becomes Any."""
+    """Return the signature with its annotations evaluated. One that cannot be becomes Any."""
     signature = inspect.signature(target)
     owner: Any = target
     while isinstance(owner, functools.partial):
@@ -65,7 +65,7 @@ def _evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
 
 
 def options_of(target: Callable[..., Any]) -> dict[str, Option]:
-    """A class's `__init__` parameters, or a function's keyword-only ones, less any Context."""
+    """Return a class's `__init__` parameters, or a function's keyword-only ones, less Context."""
     kinds: set[Any] = {inspect.Parameter.KEYWORD_ONLY}
     if inspect.isclass(target):
         kinds.add(inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -79,7 +79,7 @@ def options_of(target: Callable[..., Any]) -> dict[str, Option]:
 
 
 def check_options(options: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given values as their annotated types. Raises ConfigError."""
+    """Return the given values as their annotated types, or raise ConfigError."""
     if ANY_NAME not in options:
         refuse_unknown("option", given, options)
     for name, option in options.items():

@@ -12,7 +12,7 @@ from flowlane.errors import printable
 
 
 def as_json(value: Any) -> Any:
-    """A model or a client becomes the name of its type: its repr may hold a secret."""
+    """Return a value as JSON data. An object becomes its type's name: a repr may hold a secret."""
     if isinstance(value, str | PurePath):
         return printable(redact(str(value)))
     if isinstance(value, Mapping):

@@ -23,12 +23,12 @@ def _registered(kind: str) -> dict[str, EntryPoint]:
 
 
 def plugin_names(kind: str) -> list[str]:
-    """The names installed for a kind: `node`, `provider`, `graph` or `model`."""
+    """Return the names installed for a kind: `node`, `provider`, `graph` or `model`."""
     return sorted(_registered(kind))
 
 
 def find_plugin(kind: str, name: str, folder: Path | None = None) -> Any:
-    """What a registered name or a `module:name` stands for. `folder` is searched first."""
+    """Return what a registered name or a `module:name` stands for. `folder` is searched first."""
     module_name, colon, attribute = name.partition(":")
     if not colon:
         if name not in _registered(kind):
@@ -85,7 +85,7 @@ def _usual_origin(name: str) -> str | None:
 
 
 def _import_under_another_name(found: ModuleSpec) -> str:
-    """Two graphs may each have a `nodes.py`, and neither may replace an installed module."""
+    """Import a file so that it replaces no installed module, nor another graph's `nodes.py`."""
     name = f"{found.name}_{hashlib.sha256(repr(found.origin).encode()).hexdigest()[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, found.origin)

@@ -23,7 +23,7 @@ class ConfigError(ValueError):
         self.line = line
 
     def at(self, file: object) -> str:
-        """The message, led by `file:line`."""
+        """Return the message, led by `file:line`."""
         return f"{file}: {self}" if self.line is None else f"{file}:{self.line}: {self}"
 
 
@@ -38,7 +38,7 @@ class Text:
     folder: Path | None = None  # relative paths start here
 
     def guess(self) -> Any:
-        """The value by YAML 1.2's rules, for when no type is known."""
+        """Return the value by YAML 1.2's rules, for when no type is known."""
         if self.quoted:
             return self.text
         if self.text.lower() in _WORDS:
@@ -61,7 +61,7 @@ def line_of(mapping: object, key: str) -> int | None:
 
 
 def plain(value: Any) -> Any:
-    """`value` with every Text replaced by its guess."""
+    """Return `value` with every Text replaced by its guess."""
     if isinstance(value, Text):
         return value.guess()
     if type(value) in (dict, Section):
@@ -72,7 +72,7 @@ def plain(value: Any) -> Any:
 
 
 def from_environment(text: str) -> str:
-    """`text` with each `${env:NAME}` filled in."""
+    """Return `text` with each `${env:NAME}` filled in."""
     for name in ENVIRONMENT.findall(text):
         if name not in os.environ:
             raise ConfigError(f"the environment variable {name} is not set")
@@ -80,7 +80,7 @@ def from_environment(text: str) -> str:
 
 
 def unknown(kind: str, word: object, known: Iterable[str]) -> str:
-    """A message for a name that does not exist, with the nearest that does."""
+    """Return a message for a name that does not exist, with the nearest that does."""
     names = sorted(known)
     message = f"unknown {kind} '{word}'"
     if nearest := difflib.get_close_matches(str(word).lower(), names, n=1):

@@ -13,7 +13,7 @@ def _members(annotation: Any) -> list[Any]:
 
 
 def item_type(annotation: Any) -> Any:
-    """`T` from `list[T]`, `Iterator[T]` and the like."""
+    """Return the `T` of `list[T]`, `Iterator[T]` and the like."""
     return next(iter(get_args(annotation)), Any)
 
 

@@ -31,7 +31,7 @@ def cupy() -> Any:
 
 
 def explain(error: Exception) -> Exception:
-    """A DeviceError if this is a library's way of telling of one, and otherwise `error` itself."""
+    """Return a DeviceError if this is a library's way of telling of one, or else `error`."""
     text = str(error).strip()
     if isinstance(error, DeviceError):
         return error
@@ -63,6 +63,8 @@ class _Runtime:
 
 
 class _Memory:
+    """What a GPU's own memory and its pinned memory have in common."""
+
     name: str
     _free: str
 
@@ -151,7 +153,7 @@ class CudaDevice:
 
 
 def copy_now(device: int, target: int, source: int, size: int, *, upload: bool = False) -> None:
-    """A blocking copy, for a tensor that the CPU touches outside any lane."""
+    """Copy and wait, for a tensor that the CPU touches outside any lane."""
     runtime = _Runtime()
     with capture_lock.shared():
         current = runtime.getDevice()
@@ -252,7 +254,7 @@ class CudaStream:
         self._runtime.eventSynchronize(self._finished)
 
     def wait_for_default_stream(self) -> None:
-        """This one never does by itself, and FFmpeg leaves its copies there."""
+        """Order this stream after the default one, where FFmpeg leaves its copies."""
         self._runtime.eventRecord(self._finished, 0)
         self._runtime.eventSynchronize(self._finished)
 
@@ -265,6 +267,8 @@ class CudaStream:
 
 
 class _Handle:
+    """A CUDA stream's handle, in the form that other libraries take."""
+
     def __init__(self, handle: int) -> None:
         self._handle = handle
 

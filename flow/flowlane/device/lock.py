@@ -17,7 +17,7 @@ class CaptureLock:
 
     @contextmanager
     def shared(self, *, long: bool = False) -> Iterator[None]:
-        """For copies, launches, allocations and waits.
+        """Hold it beside other threads, for copies, launches, allocations and waits.
 
         long: it may be held for minutes, so other readers need not queue behind a waiting writer.
         """
@@ -41,12 +41,12 @@ class CaptureLock:
         return self._writer is None and bool(self._long_readers or not self._writers_waiting)
 
     def is_within_reach(self) -> bool:
-        """Whether this thread could have it exclusively, and soon."""
+        """Tell whether this thread could have it exclusively, and soon."""
         return threading.get_ident() not in self._readers and not self._long_readers
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """For capture, and for what synchronises the device: creating sessions, and freeing."""
+        """Hold it alone, to capture, or to create a session or free, which synchronise the GPU."""
         me = threading.get_ident()
         if self._writer == me:
             yield

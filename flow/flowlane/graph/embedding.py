@@ -19,7 +19,7 @@ def embedded(
     params: Mapping[str, Any],
     outputs: Sequence[str] | None,
 ) -> Iterator[NodeSpec]:
-    """The inner `nodes` as the outer graph is to have them, where `entry` embeds them."""
+    """Return the inner `nodes` as the outer graph is to have them, where `entry` embeds them."""
     refuse_unknown("param", entry.options, params)
     if len(entry.inputs) > 1:
         raise ConfigError("a graph takes one input at most", entry.lines.get("input"))
@@ -56,7 +56,7 @@ def embedded(
 
 
 def _role(spec: NodeSpec) -> NodeInfo | None:
-    """Of a source or an observer. What is wrong with a node is said when the graph is checked."""
+    """Tell whether a node is a source or an observer. Its faults are left to the graph's check."""
     with suppress(ConfigError):
         if not spec.inputs and ((info := node_of(spec)).source or info.observer):
             return info

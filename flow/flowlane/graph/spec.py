@@ -52,6 +52,8 @@ def _quotes_a_password(problem: str, file: Path, line: int | None) -> bool:
 
 @dataclass(frozen=True)
 class NodeSpec:
+    """A node as its graph gives it, before it is checked."""
+
     name: str
     use: str | Callable[..., Any]
     inputs: tuple[str, ...]
@@ -79,7 +81,7 @@ def _name(target: Any) -> str:
 
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """`value` with every leaf changed. Mappings keep their lines."""
+    """Return `value` with every leaf changed. Mappings keep their lines."""
     if type(value) in (dict, Section):
         section = Section()
         section.update({key: _mapped(item, change) for key, item in value.items()})
@@ -94,7 +96,7 @@ def _reference(leaf: Any) -> re.Match[str] | None:
 
 
 def fill(value: Any, params: Mapping[str, Any], used: set[str]) -> Any:
-    """`value` with each `$name` replaced by that param, which is then added to `used`."""
+    """Return `value` with each `$name` replaced by that param, which is added to `used`."""
 
     def filled(leaf: Any) -> Any:
         if not (match := _reference(leaf)):
@@ -110,14 +112,14 @@ def fill(value: Any, params: Mapping[str, Any], used: set[str]) -> Any:
 
 
 def references(value: Any) -> set[str]:
-    """The params that `value` names."""
+    """Return the params that `value` names."""
     leaves: list[Any] = []
     _mapped(value, leaves.append)
     return {match[2] for match in map(_reference, leaves) if match and match[1] == "$"}
 
 
 def substitute(value: Any, params: Mapping[str, Any]) -> Any:
-    """As `fill`, for a value that is yet to be filled: each `$$name` stays."""
+    """Do as `fill`, for a value that is yet to be filled: each `$$name` stays."""
 
     def filled(leaf: Any) -> Any:
         return fill(leaf, params, set()) if (m := _reference(leaf)) and m[1] == "$" else leaf
@@ -126,12 +128,12 @@ def substitute(value: Any, params: Mapping[str, Any]) -> Any:
 
 
 def escaped(value: Any) -> Any:
-    """What `fill` turns back into `value`."""
+    """Return what `fill` turns back into `value`."""
     return _mapped(value, lambda leaf: f"${match[0]}" if (match := _reference(leaf)) else leaf)
 
 
 def fill_environment(value: Any) -> Any:
-    """`value`, as `fill` gave it, with each `${env:NAME}` replaced."""
+    """Return `value`, as `fill` gave it, with each `${env:NAME}` replaced."""
 
     def filled(leaf: Any) -> Any:
         if isinstance(leaf, Text) and ENVIRONMENT.search(leaf.text):

@@ -21,11 +21,15 @@ Enabled = bool | list[bool | str | None]  # a list: if any of it is set
 
 
 class Batch(Struct, frozen=True):
+    """How many frames a node takes at once, and how long the first may wait for the rest."""
+
     size: Annotated[int, Meta(ge=1, le=4096)]
     wait: Duration = 0.0
 
 
 class Wiring(Struct, frozen=True):
+    """The keys of a node that say how it is run."""
+
     lanes: Annotated[int, Meta(ge=1, le=1024)] | None = None
     batch: Annotated[int, Meta(ge=1, le=4096)] | Batch | None = None
     each: bool = False

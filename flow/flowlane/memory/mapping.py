@@ -68,7 +68,7 @@ def _unlink(path: Path, maker: int) -> None:
 
 
 class SharedMemory:
-    """For pools. A handle to one of their tensors holds only while the sender keeps the tensor."""
+    """Shared memory for pools. A handle to a tensor holds only while its sender keeps it."""
 
     name = "shared"
 

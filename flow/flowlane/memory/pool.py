@@ -38,7 +38,7 @@ class Memory(Protocol):
     name: str
 
     def allocate(self, size: int) -> int:
-        """The address of `size` new bytes."""
+        """Return the address of `size` new bytes."""
 
     def free(self, address: int) -> None:
         """Give a block back. It may be called by the garbage collector, so it must not block."""
@@ -48,6 +48,8 @@ class Memory(Protocol):
 
 
 class Heap:
+    """The process's ordinary memory."""
+
     name = "heap"
 
     def __init__(self) -> None:

@@ -151,7 +151,7 @@ class Tensor:
         return bool(self._array.flags.c_contiguous)
 
     def numpy(self) -> NDArray[Any]:
-        """The data itself or, from a GPU, a read-only copy. Counted unless `cpu_access`."""
+        """Return the data, or from a GPU a read-only copy. It is counted unless `cpu_access`."""
         if not self.cpu_access and self._count_access is not None:
             self._count_access()
         return self._array if self.device is None else read_only(self._download())
@@ -192,7 +192,7 @@ class Tensor:
         return view
 
     def region(self, left: int, top: int, width: int, height: int) -> "Tensor":
-        """A view of part of an image, whose `transform` still leads back to the frame."""
+        """Return a view of part of an image, whose `transform` still leads back to the frame."""
         axes = self.axes or {2: "hw", 3: "hwc"}.get(len(self.shape), "")
         if len(axes) != len(self.shape) or not {"h", "w"} <= set(axes):
             raise ValueError("a region needs the tensor's `axes`, such as 'nchw'")
@@ -289,6 +289,8 @@ def _is_on_a_gpu(array: Any) -> bool:
 
 
 class _Span:
+    """A stretch of memory as NumPy takes it, which keeps its owner alive."""
+
     __slots__ = ("__array_interface__", "_owner")
 
     def __init__(self, interface: dict[str, Any], owner: object) -> None:
@@ -298,7 +300,7 @@ class _Span:
 def at_address(
     address: int, shape: Sequence[int], dtype: DTypeLike, owner: object, strides: Any = None
 ) -> NDArray[Any]:
-    """An array over this memory. It and all its views keep `owner` alive."""
+    """Return an array over this memory. It and all its views keep `owner` alive."""
     dtype = np.dtype(dtype)
     interface = {"version": 3, "shape": tuple(shape), "typestr": dtype.str, "strides": strides}
     if dtype.isbuiltin == 2:  # such as bfloat16, which the interface has no name for
@@ -308,7 +310,7 @@ def at_address(
 
 
 def read_only(value: Any) -> Any:
-    """A view that cannot be written, if `value` is an array or a tensor; else `value`."""
+    """Return a view that cannot be written of an array or a tensor, and anything else as it is."""
     if isinstance(value, Tensor):
         return value._view(read_only(value._array))
     if isinstance(value, np.ndarray):

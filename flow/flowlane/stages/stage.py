@@ -103,7 +103,7 @@ class Stage:
         return call_with(instance.call, inputs, wants, ctx)
 
     def _is_worth_splitting(self, jobs: list[Job], error: BaseException) -> bool:
-        """One frame must not fail a chunk that it is in by chance, nor a request other callers."""
+        """Tell whether to try each frame alone, so that it fails no chunk and no other caller."""
         if len(jobs) < 2 or isinstance(error, DeviceError):
             return False
         return self._is_vectorized or any(job.packet.stream.is_request for job in jobs)

@@ -26,11 +26,11 @@ class Frame:
 
     @staticmethod
     def of(picture: "Frame | ArrayLike") -> "Frame":
-        """For a node that takes a frame or an RGB array."""
+        """Return a frame as it is, or make one of an RGB array."""
         return picture if isinstance(picture, Frame) else Frame(picture)
 
     def rgb(self) -> NDArray[np.uint8]:
-        """The pixels as a read-only array of [height, width, 3]."""
+        """Return the pixels as a read-only array of [height, width, 3]."""
         return self._rgb
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 
 class Mask:
-    """Only the part that holds any is kept. `np.asarray(mask)` is as large as the frame."""
+    """One detection's pixels, cut to their box. `np.asarray(mask)` is as large as the frame."""
 
     __slots__ = ("frame_size", "origin", "pixels")
 
@@ -17,7 +17,7 @@ class Mask:
         origin: tuple[int, int] = (0, 0),
         frame_size: tuple[int, int] | None = None,
     ) -> None:
-        """`pixels` begin at `origin`, x and y. By default the frame ends where they do."""
+        """Make a mask whose `pixels` begin at `origin`. By default the frame ends where they do."""
         whole = np.asarray(pixels, bool)
         if whole.ndim != 2:
             raise ValueError(f"a mask has the shape [height, width]; got {list(whole.shape)}")

@@ -16,13 +16,13 @@ class Transform:
     offset: tuple[float, float]
 
     def points_to_frame(self, points: ArrayLike) -> NDArray[np.float32]:
-        """Points whose last axis begins with x and y. They are not clipped."""
+        """Map points, whose last axis begins with x and y, to the frame, without clipping."""
         moved = np.array(points, np.float32)
         moved[..., :2] = (moved[..., :2] - self.offset) / self.scale
         return moved
 
     def to_frame(self, boxes: ArrayLike) -> NDArray[np.float32]:
-        """Rows of x1, y1, x2, y2 in the input's pixels, as the frame's, clipped to the frame."""
+        """Map rows of x1, y1, x2, y2 from the input's pixels to the frame's, and clip them."""
         moved = (np.asarray(boxes).reshape(-1, 4) - self.offset * 2) / (self.scale * 2)
         clipped: NDArray[np.float32] = np.clip(moved, 0, self.frame_size * 2).astype(np.float32)
         return clipped

@@ -56,7 +56,7 @@ def pair_streams(first: StoredRun, second: StoredRun) -> dict[str, str]:
 
 
 def differences(first: StoredRun, second: StoredRun) -> Iterator[str]:
-    """What else changed, which may be the point of the comparison or may spoil it."""
+    """List what else changed, which may be the point of the comparison or may spoil it."""
     for topic in ("machine", "libraries", "params", "providers", "models", "run"):
         old, new = _facts(first, topic), _facts(second, topic)
         for key in {**old, **new}:

@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 
 # A provider's name with its options. A docstring would show in `flowlane schema`.
 class ProviderChoice(Struct, frozen=True):
+    """A provider, with its options."""
+
     use: str
     options: dict[str, Any] = field(name="with", default_factory=dict)
 

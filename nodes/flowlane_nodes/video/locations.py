@@ -26,7 +26,7 @@ def scheme_of(location: str) -> str | None:
 
 
 def host_of(url: str) -> str:
-    """All of a URL that is safe to show."""
+    """Return all of a URL that is safe to show."""
     return re.split(r"[/?#]", url.partition("://")[2])[0].rpartition("@")[2]
 
 

@@ -20,6 +20,8 @@ def _is_a_vector(shape: tuple[int | None, ...] | None) -> bool:
 
 
 class Classification(Layout):
+    """The layout of a model that scores each class for the whole picture."""
+
     name = "classification"
     reads = "one output of [batch, classes]"
 
@@ -54,6 +56,8 @@ class Classification(Layout):
 
 
 class Embedding(Layout):
+    """The layout of a model that gives one vector for the whole picture."""
+
     name = "embedding"
     reads = "an output of [batch, features]"
 
@@ -67,7 +71,7 @@ class Embedding(Layout):
         return _USUAL_RECIPE
 
     def vector(self, outputs: Outputs) -> Array:
-        """Of length 1, so that the dot product of two is their cosine."""
+        """Return the embedding at length 1, so that the dot product of two is their cosine."""
         values = next(x for x in outputs.values() if _is_a_vector(x.shape)).ravel().astype("f4")
         unit: Array = values / max(np.linalg.norm(values), np.float32(1e-12))
         return unit

@@ -39,6 +39,8 @@ def _logits(outputs: Outputs) -> Array:
 
 
 class Detr(DetectionLayout):
+    """The layout of DETR, which gives a box and class logits for each query."""
+
     name = "detr"
     reads = "logits [batch, queries, classes + 1] and pred_boxes [batch, queries, 4]"
     labels = COCO91
@@ -66,7 +68,7 @@ class Detr(DetectionLayout):
 
 
 class RtDetr(DetectionLayout):
-    """As transformers, the authors' scripts and Ultralytics each export it. D-FINE is the same."""
+    """The layout of RT-DETR and D-FINE, from transformers, their authors or Ultralytics."""
 
     name = "rtdetr"
     reads = "logits and pred_boxes; or labels, boxes and scores; or Ultralytics' one output"

@@ -14,6 +14,8 @@ _PARTS = ("cls", "obj", "bbox", "kps")
 
 
 class YuNet(DetectionLayout):
+    """The layout of the YuNet face detector."""
+
     name = "yunet"
     reads = "cls, obj, bbox and kps for each of the strides 8, 16 and 32"
     labels = ("face",)
@@ -47,6 +49,8 @@ class YuNet(DetectionLayout):
 
 
 class UltraFace(DetectionLayout):
+    """The layout of the UltraFace face detector."""
+
     name = "ultraface"
     reads = "scores [batch, anchors, 2] and boxes [batch, anchors, 4]"
     labels = ("face",)

@@ -9,7 +9,7 @@ from flowlane_nodes.models.layouts.base import Array
 def resampled(
     plane: Array, transform: Transform, box: tuple[int, int, int, int], *, nearest: bool = False
 ) -> Array:
-    """The part of `plane` under a box of the frame, with one value for each of its pixels."""
+    """Return the part of `plane` under a box of the frame, with a value for each of its pixels."""
     for axis in (1, 0):
         side, length = 1 - axis, plane.shape[axis]
         centres = np.arange(box[side], box[side + 2], dtype=np.float32) + 0.5

@@ -9,6 +9,8 @@ from flowlane_nodes.models.onnx_header import Header
 
 
 class OwnLayout(DetectionLayout):
+    """A layout that a user's function decodes."""
+
     reads = "any outputs"
     iou = 0.45
 

@@ -32,7 +32,7 @@ def overlaps(first: Array, second: Array) -> Array:
 
 
 def _gaussian(points: Array) -> Array:
-    """The mean and covariance of a filled rectangle, which is a third of its corners'."""
+    """Return a filled rectangle's mean, and its covariance, which is a third of its corners'."""
     centre = points.mean(axis=1, dtype=np.float64)
     x, y = (points - centre[:, None]).transpose(2, 0, 1)
     return np.stack([*centre.T, *((a * b).mean(axis=1) / 3 for a, b in ((x, x), (y, y), (x, y)))])

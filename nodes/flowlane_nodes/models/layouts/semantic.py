@@ -13,6 +13,8 @@ from flowlane_nodes.models.recipe import IMAGENET
 
 
 class Semantic(Layout):
+    """The layout of a model that gives a class for each pixel."""
+
     name = "semantic"
     reads = "logits [batch, classes, height, width], or class numbers [batch, height, width]"
 
@@ -31,7 +33,7 @@ class Semantic(Layout):
         return {"size": 512, "resize": "stretch", **IMAGENET}
 
     def regions(self, outputs: Outputs, transform: Transform, activation: str | None) -> Detections:
-        """A score is the mean probability where the class won, or 1 if the model gives none."""
+        """Return each class's region, scored by its mean probability, or 1 if it has none."""
         (maps,) = next(iter(outputs.values()))
         seen = np.rint(transform.to_frame([0, 0, *transform.input_size])[0]).astype(int).tolist()
         scores: Mapping[int, float] = {}
