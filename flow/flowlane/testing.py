@@ -8,6 +8,8 @@ from flowlane.concurrency.clock import Clock
 
 __all__ = ["ManualClock"]
 
+_ROUNDING = 1e-6  # of frames' times, so that thirty steps of 1/30 s give thirty frames
+
 
 class ManualClock(Clock):
     """A clock that stands still until it is advanced. Give it to `graph.run(clock=...)`.
@@ -27,12 +29,17 @@ class ManualClock(Clock):
             raise ValueError(f"a clock cannot be advanced by {seconds} seconds")
         with self._lock:
             self._time += seconds
-            due = [wake for wake, deadline in self._alarms.items() if deadline <= self._time]
+            due = [wake for wake, deadline in self._alarms.items() if self._has_come(deadline)]
             for wake in due:
                 del self._alarms[wake]
         for wake in due:
             with suppress(RuntimeError):  # something else has woken it already
                 wake()
+
+    def _has_come(self, deadline: float) -> bool:
+        if self._time < deadline <= self._time + _ROUNDING:
+            self._time = deadline
+        return deadline <= self._time
 
     @property
     def alarms(self) -> list[float]:
@@ -42,7 +49,7 @@ class ManualClock(Clock):
 
     def set_alarm(self, deadline: float, wake: Callable[[], object]) -> float | None:
         with self._lock:
-            if deadline <= self._time:
+            if self._has_come(deadline):
                 return 0.0
             self._alarms[wake] = deadline
         return None

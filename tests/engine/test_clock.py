@@ -158,3 +158,18 @@ def test_what_is_no_clock_and_no_step_forward_is_refused(clock):
         chain(same).run([1], clock=lambda: 0)
     with pytest.raises(ValueError, match="-1 seconds"):
         clock.advance(-1)
+
+
+def test_each_thirtieth_of_a_second_gives_one_frame(clock):
+    with chain(same).run(Stream(range(100), realtime=True), clock=clock) as run:
+        for number in range(100):
+            assert next(run)["n0"] == number
+            assert run.stats().frames.read == number + 1
+            clock.advance(1 / 30)
+
+
+def test_a_node_that_is_slow_on_every_other_frame_gets_no_backlog(clock):
+    graph = chain(flowlane.node(fusable=True)(lambda item: clock.advance(item % 2) or item))
+    with graph.run(range(200), clock=clock) as run:
+        backlogs = [run.stats().frames.read - taken for taken, _ in enumerate(run, 1)]
+    assert max(backlogs) <= 4  # its three credits, and a frame that waits for one

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import subprocess
 import sys
@@ -169,3 +170,26 @@ def test_tables_that_are_written_together_each_keep_their_own_rows(seed, tmp_pat
     chain(table).run(given, out=tmp_path).wait()
     written = [line["outputs"]["n0"] for line in lines(tmp_path / "results.jsonl")]
     assert written == [own[:-1] for own in given]
+
+
+def test_a_recorder_of_ones_own_writes_a_folder_that_reads_back(tmp_path):
+    @flowlane.node(observer=True, batched=True)
+    class Recorder:
+        def __init__(self, ctx: Context):
+            self.ctx, self.writer = ctx, flowlane.RunWriter(folder, ctx.provenance())
+
+        def __enter__(self): ...
+
+        def __call__(self, reports):
+            self.writer.write(reports)
+
+        def __exit__(self, *exception):
+            self.writer.close(self.ctx.stats())
+
+    folder, graph = str(tmp_path / "not yet/made"), chain(same)
+    graph.add("own", Recorder)
+    assert not flowlane.is_run_folder(folder)
+    graph.run(range(5)).wait()
+    assert flowlane.is_run_folder(folder)
+    assert sorted(os.listdir(folder)) == sorted(flowlane.RUN_FILES)
+    assert flowlane.read(folder).summary.frames.done == 5

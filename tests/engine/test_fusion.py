@@ -8,7 +8,7 @@ import pytest
 import flowlane
 from flowlane import Context, GraphError, NodeError, Stream
 from tests.support import clips, models
-from tests.support.runs import chain, eventually, lines, reports, values, watch
+from tests.support.runs import chain, events, eventually, lines, reports, values, watch
 
 
 @flowlane.node(fusable=True)
@@ -226,3 +226,23 @@ def test_a_file_whose_read_hangs_in_a_chunk_is_stopped_with_its_counts_whole(tmp
     frames = run.stats().frames
     assert [result.frame for result in results] == list(range(frames.read))
     assert frames.done == frames.read > 1001 - 64
+
+
+def test_a_vectorized_node_that_gives_one_value_for_any_list_is_not_called_again():
+    calls, items = [], Backlog(20)
+    miscounts = flowlane.node(vectorized=True)(lambda items: calls.extend(items) or [0])
+    with pytest.raises(NodeError, match=r"must return a list of \d+ values, not 1"):
+        values(chain(items.gate(), miscounts, in_flight=10), items)
+    assert len(calls) == len(set(calls))
+
+
+def test_a_vectorized_node_that_only_manages_single_frames_is_named_once():
+    @flowlane.node(vectorized=True)
+    def single(items):
+        [item] = items
+        return [item]
+
+    items = Backlog(200)
+    seen = watch(graph := chain(items.gate(), single, in_flight=10))
+    assert values(graph, items) == list(range(200))
+    assert [event.node for event in events(seen, "chunk_retried")] == ["n1"]

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextvars import Context
 
 from flowlane.concurrency.channel import Flag
 
@@ -34,8 +35,9 @@ class ThreadWorker(Worker):
     ) -> None:
         super().__init__(name, on_end)
         # A daemon, so that a thread abandoned in a stuck call cannot keep the process alive.
+        # In an empty context: free-threaded Python would pass on the caller's, and its event loop.
         self._thread = threading.Thread(
-            target=self._run, args=(work,), name=f"flowlane {name}", daemon=True
+            target=Context().run, args=(self._run, work), name=f"flowlane {name}", daemon=True
         )
         self._thread.start()
 

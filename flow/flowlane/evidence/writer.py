@@ -1,6 +1,7 @@
 """Writing a run's folder, so that it stays readable if the process is killed or the disk fills."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -24,13 +25,16 @@ class RunWriter:
 
     def __init__(
         self,
-        folder: Path,
+        folder: str | os.PathLike[str],
         header: Mapping[str, Any],
         *,
         max_file_size: int | None = None,
         keep_files: int | None = None,
     ) -> None:
-        self._folder, self._is_broken = folder, False
+        self._folder = folder = Path(folder)
+        self._is_broken = False
+        with _writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         limits = max_file_size, keep_files
         with ExitStack() as files:
             self._evidence = _RotatingFile(

@@ -7,7 +7,7 @@ from collections import deque
 CHUNK_SECONDS = 0.012  # on any one thread
 LARGEST_CHUNK = 64
 _LIGHT_SECONDS = 0.00025  # of work on one frame, which a few hand-overs of the GIL cost too
-_BUSY_SHARE = 0.2  # of a call's time on a core; with less, it waited for more than the GIL
+_MOST_GIL_STRETCH = 5  # how many times longer a call may take for its waits for the GIL
 _LONGEST_TURN = 0.5
 _NEWEST_WEIGHT = 0.2
 
@@ -17,25 +17,27 @@ def chunk_size(seconds_per_frame: float) -> int:
 
 
 class FrameCost:
-    """What a frame costs one node, going by the best of its last few calls.
+    """What a frame costs one node, going mostly by the best of its last few calls.
 
     The others include waits for the GIL, which are long just when chunks are too small.
     """
 
     def __init__(self) -> None:
-        self._calls: deque[tuple[float, float]] = deque([(math.inf, 0.0)], maxlen=8)
+        self._calls: deque[tuple[float, float]] = deque(maxlen=8)
 
     def add(self, seconds: float, cpu_seconds: float, frames: int) -> None:
-        self._calls.append((seconds / frames, cpu_seconds / frames))
+        self._calls.append((max(seconds, cpu_seconds) / frames, cpu_seconds / frames))
 
     def seconds(self) -> float:
         """Return the seconds for each frame, which are infinite until it has been called."""
-        return min(self._calls.copy())[0]
+        calls = sorted([seconds for seconds, _ in self._calls.copy()]) or [math.inf]
+        # A node that is often far slower is not waiting for the GIL. One such call may be chance.
+        return max(calls[0], sum(calls[:-1]) / len(calls) / _MOST_GIL_STRETCH)
 
     def is_light(self) -> bool:
         """Tell whether it computes for so short a time that it is better done in turns."""
-        seconds, cpu_seconds = min(self._calls.copy())
-        return _BUSY_SHARE * seconds <= cpu_seconds < _LIGHT_SECONDS
+        _, cpu_seconds = min(self._calls.copy(), default=(0.0, 0.0))
+        return self.seconds() / _MOST_GIL_STRETCH <= cpu_seconds < _LIGHT_SECONDS
 
 
 class Turns:

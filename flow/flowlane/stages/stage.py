@@ -34,6 +34,7 @@ class Stage:
         self._info = info = node.step.info
         self._now, self._lifecycle, self._costliest = clock.now, lifecycle, costliest
         self._reporter, self._is_first = node.environment.reporter, is_first
+        self._has_warned = False
         self._takes_lists = info.takes_lists
         self._is_vectorized = node.step.is_vectorized
         self._call_size = LARGEST_CHUNK if self._is_vectorized else node.step.batch.size
@@ -55,6 +56,14 @@ class Stage:
             if wanted and not await self._call(lane, wanted):
                 for job in filter(self._is_wanted, wanted):
                     await self._call(lane, [job])
+                if self._is_vectorized and not any(job.packet.verdict for job in wanted):
+                    self._warn_of_retry(len(wanted))
+
+    def _warn_of_retry(self, frames: int) -> None:
+        """Say, once, that the node raised for a list, though for none of its frames alone."""
+        if not self._has_warned:
+            self._has_warned = True
+            self._reporter.event("chunk_retried", "warning", {"frames": frames}, self.name)
 
     def _is_wanted(self, job: Job) -> bool:
         packet = job.packet
@@ -69,16 +78,19 @@ class Stage:
         node, packet, start = self.node, jobs[0].packet, self._now()
         stream = packet.stream if self._info.per_stream else None
         lane.activity = Activity(self.name, "working", start, packet.stream.name, packet.frame)
+        has_returned = False
         try:
             instance = lane.instances.get((node, stream)) or await lane.enter(node, stream)
             returned = self._invoke(instance, jobs, stream)
             if lane.is_async:
                 returned = await returned
+            has_returned = True
             values = checked_list(returned, len(jobs)) if self._takes_lists else (returned,)
         except BaseException as error:
             if lane.is_interrupted_by(error):
                 raise
-            if self._is_worth_splitting(jobs, error):
+            miscounts = has_returned and self._is_vectorized  # which lists of one would hide
+            if not miscounts and self._is_worth_splitting(jobs, error):
                 return False
             self._record(lane, jobs, [error] * len(jobs), start, may_fail=True)
         else:
@@ -147,4 +159,4 @@ def checked_list(returned: Any, count: int) -> Sequence[Any]:
     if isinstance(returned, list | tuple) and len(returned) == count:
         return returned
     got = len(returned) if isinstance(returned, list | tuple) else type(returned).__name__
-    raise ValueError(f"a batched node must return a list of {count} values, not {got}")
+    raise ValueError(f"a node that takes lists must return a list of {count} values, not {got}")

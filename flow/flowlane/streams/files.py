@@ -42,8 +42,8 @@ class FilePolicy(LosslessPolicy):
         self._pipeline, self._results, self._timer = pipeline, results, timer
         self._now, self._on_drained = scheduler.clock.now, on_drained
         is_fusable = pipeline.source is not None and pipeline.source.step.info.fusable
-        takes_chunks = any(segment.takes_chunks for segment in pipeline.segments)
-        self._reads_ahead = is_fusable and takes_chunks and stream.source.is_on_disk
+        self._takes_chunks = any(segment.takes_chunks for segment in pipeline.segments)
+        self._reads_ahead = is_fusable and self._takes_chunks and stream.source.is_on_disk
         self._chunk, self._unreviewed = 1, 0
         self._is_light = False
 
@@ -96,7 +96,7 @@ class FilePolicy(LosslessPolicy):
             chunk = max(1, min(chunk, pipeline.in_flight // (lanes + 1)))
         else:
             chunks = math.ceil((lanes + 1) / max(1, self._scheduler.streams()))
-            limit = max(pipeline.in_flight + chunk - 1, chunk * chunks + 1)
+            limit = max(pipeline.in_flight + chunk - 1, (chunk * chunks + 1) * self._takes_chunks)
             self.credits.resize(limit, chunk)
             pipeline.note_demand(credits=limit)
         self._chunk, self._unreviewed = chunk if self._reads_ahead else 1, 0
