@@ -4,7 +4,7 @@ import math
 import threading
 from collections import deque
 
-CHUNK_SECONDS = 0.012  # on any one thread
+CHUNK_SECONDS = 0.016  # on any one thread
 LARGEST_CHUNK = 64
 _LIGHT_SECONDS = 0.00025  # of work on one frame, which a few hand-overs of the GIL cost too
 _MOST_GIL_STRETCH = 5  # how many times longer a call may take for its waits for the GIL

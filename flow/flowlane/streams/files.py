@@ -90,8 +90,9 @@ class FilePolicy(LosslessPolicy):
         chunk = chunk_size(seconds)
         if self._reads_ahead and seconds:
             chunk = max(chunk, min(_LEAST_READ_AHEAD, int(_LONGEST_HELD / seconds)))
-        # There is a chunk for the reader, and one for each lane that works beside it.
-        lanes = max((len(s.chunks) for s in pipeline.segments if not s.is_light), default=1)
+        # There is a chunk for the reader, and one for each lane that works beside it. Light work
+        # has one lane at a time, but is so quick that the recorder holds a chunk as well.
+        lanes = max((len(s.chunks) for s in pipeline.segments if not s.is_light), default=2)
         if pipeline.has_fixed_credits:
             chunk = max(1, min(chunk, pipeline.in_flight // (lanes + 1)))
         else:
