@@ -81,15 +81,8 @@ def start_up(job: Job, rounds: int) -> None:
     ):
         ours, theirs = ([each[name][key] / unit for each in races] for name in names)
         digits = 2 * (unit == 1)
-        print(
-            "",
-            what,
-            spread(ours, digits),
-            spread(theirs, digits),
-            ratio(theirs, ours),
-            "",
-            sep=" | ",
-        )
+        cells = what, spread(ours, digits), spread(theirs, digits), ratio(theirs, ours)
+        print(f"| {' | '.join(cells)} |")
     code = "import time; t = time.perf_counter(); import flowlane; print(time.perf_counter() - t)"
     imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(rounds)]
     print(f"| Seconds to `import flowlane` | {spread(imports, 2)} | | |")
