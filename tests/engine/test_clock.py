@@ -1,33 +1,19 @@
 """Pacing, admission, batches and backoff, on a clock that the tests move."""
 
 import queue
-import threading
 
 import pytest
 
 import flowlane
 from flowlane import Context, GraphError, Stream
 from flowlane.testing import ManualClock
-from tests.support.live import Camera, show
+from tests.support.live import Camera, Turnstile, show
 from tests.support.runs import chain, events, eventually, reports, watch
 
 
 @pytest.fixture
 def clock():
     return ManualClock()
-
-
-class Held:
-    """A node that shows each item it gets, and returns when it is told to."""
-
-    def __init__(self):
-        self.got, self._permits = queue.SimpleQueue(), threading.Semaphore(0)
-        self.finish = self._permits.release
-
-    def __call__(self, item):
-        self.got.put(item)
-        assert self._permits.acquire(timeout=30)
-        return item
 
 
 def same(item):
@@ -53,14 +39,14 @@ def test_a_paced_stream_gives_each_frame_when_it_is_due(clock):
 
 
 def test_a_camera_frame_is_admitted_just_before_the_busy_stage_comes_free(clock):
-    camera, stage = Camera(), Held()
+    camera, stage = Camera(), Turnstile()
     graph = chain(stage)
     seen = watch(graph)
     with graph.run(camera.stream(), clock=clock) as run:
         show(run, camera, "measured")
         stage.got.get()
         clock.advance(10)
-        stage.finish()
+        stage.let_through()
         next(run)
 
         show(run, camera, "second")
@@ -72,7 +58,7 @@ def test_a_camera_frame_is_admitted_just_before_the_busy_stage_comes_free(clock)
         assert run.stats().stages["n0"].queued == 0
         clock.advance(1)
         eventually(lambda: run.stats().stages["n0"].queued == 1)
-        stage.finish(2)
+        stage.let_through(2)
         camera.put(None)
         assert [result["n0"] for result in run] == ["second", "fresh"]
     outcomes = {report.frame: (report.reason, report.latency_ms) for report in reports(seen)}
@@ -138,14 +124,14 @@ def test_backoff_doubles_to_five_seconds_and_begins_anew_after_a_good_spell(cloc
 
 
 def test_a_node_that_is_stuck_is_named_while_the_run_goes_on_and_again_at_twice_the_time(clock):
-    graph = chain(same, stage := Held())
+    graph = chain(same, stage := Turnstile())
     seen = watch(graph)
     with graph.run(Stream(["item"], name="file"), clock=clock) as run:
         stage.got.get()
         for count, seconds in enumerate([10, 10], 1):
             clock.advance(seconds)
             eventually(lambda count=count: len(events(seen, "node_stuck")) == count)
-        stage.finish()
+        stage.let_through()
         assert run.wait().state == "finished"
     assert [(e.node, e.stream, e.frame, e.level, e.fields) for e in events(seen, "node_stuck")] == [
         ("n1", "file", 0, "warning", {"phase": "working", "seconds": seconds})

@@ -1,4 +1,4 @@
-"""How many frames travel together: a few milliseconds' worth, by their measured work."""
+"""How many frames travel together, going by their measured work, and whose turn it is."""
 
 import math
 import threading

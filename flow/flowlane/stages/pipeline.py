@@ -28,7 +28,7 @@ class Pipeline:
         clock: Clock,
         lifecycle: Lifecycle,
     ) -> None:
-        self.entry, self.turns = Outlet(), Turns()
+        self.entry, self._turns = Outlet(), Turns()
         self.segments: list[Segment] = []  # producers first
         self.ordered: list[OrderedSegment] = []
         self.lanes: list[Lane] = []
@@ -89,9 +89,8 @@ class Pipeline:
             for node in nodes
         ]
         kind = EachSegment if step.each else OrderedSegment if step.info.per_stream else Segment
-        self.segments.insert(
-            0, segment := kind(stages, count.value, clock, self.turns, on_progress)
-        )
+        segment = kind(stages, count.value, clock, self._turns, on_progress)
+        self.segments.insert(0, segment)
         for lane in (first, *others):
             lane.start(segment.serve)
         return True

@@ -7,6 +7,7 @@ import numpy as np
 
 from flowlane import Detections
 from flowlane_nodes.models.layouts.base import Array
+from flowlane_nodes.vision.boxes import paired_iou
 
 _OTHER_CLASS_COST = np.float32(0.1)  # not a ban, since detectors confuse such as car and truck
 
@@ -67,7 +68,8 @@ class Matching:
 
     def _costs(self, tracks: Array, rows: Array) -> Array:
         """Return the cost of each pair of indices, which broadcast together."""
-        costs = 1 - _iou(self._predicted.take(tracks, axis=1), self._measured.take(rows, axis=1))
+        boxes, others = self._predicted.take(tracks, axis=1), self._measured.take(rows, axis=1)
+        costs = 1 - paired_iou(boxes, others)
         costs[self._class_ids[tracks] != self._found.class_id[rows]] += _OTHER_CLASS_COST
         return costs
 
@@ -93,18 +95,3 @@ def _overlapping(boxes: Array, others: Array) -> tuple[Array, Array]:
     on_axis = (boxes[:2, :, None] < others[2:, None]) & (boxes[2:, :, None] > others[:2, None])
     flat = (on_axis[0] & on_axis[1]).ravel().nonzero()[0]  # several times as quick as in 2D
     return np.divmod(flat, others.shape[1])
-
-
-@np.errstate(invalid="ignore")  # for infinite boxes, which never match
-def _iou(boxes: Array, others: Array) -> Array:
-    """Return the IoU of boxes [4, ...] one to one, where `box_iou` compares each with each."""
-    low, high, other_low, other_high = boxes[:2], boxes[2:], others[:2], others[2:]
-    shared = _area(np.maximum(np.minimum(high, other_high) - np.maximum(low, other_low), 0))
-    union = _area(high - low) + _area(other_high - other_low) - shared
-    iou: Array = shared / np.maximum(union, 1e-12)
-    return iou
-
-
-def _area(size: Array) -> Array:
-    area: Array = size[0] * size[1]
-    return area

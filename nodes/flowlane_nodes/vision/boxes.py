@@ -1,4 +1,4 @@
-"""Non-maximum suppression: removing the weaker of two boxes that show the same thing."""
+"""Overlapping boxes: their IoU, and suppressing the weaker of two that show the same thing."""
 
 import numpy as np
 
@@ -37,12 +37,7 @@ def _survivors(boxes: Array, rivals: Array, iou: float) -> Array:
     better = rows.repeat(rivals)
     worse = np.arange(len(better)) + (rows + 1 + rivals - rivals.cumsum()).repeat(rivals)
     corners = np.ascontiguousarray(boxes.T, np.float32)
-    first, second = corners.repeat(rivals, axis=1), corners.take(worse, axis=1)
-    sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
-    np.maximum(sides, 0, out=sides)
-    shared, area = sides[0] * sides[1], (corners[2] - corners[0]) * (corners[3] - corners[1])
-    union = area.repeat(rivals) + area.take(worse) - shared
-    clashes = shared / np.maximum(union, 1e-12) > iou
+    clashes = paired_iou(corners.repeat(rivals, axis=1), corners.take(worse, axis=1)) > iou
     better, worse = better[clashes], worse[clashes]
     # Greedy suppression is the fixed point of "kept unless a kept, better box clashes with it".
     beaten = worse
@@ -75,3 +70,18 @@ def _by_blocks(found: Candidates, overlaps: Overlaps | None, iou: float, most: i
                     return np.array(kept)
                 beaten |= within[index]
     return np.array(kept, np.intp)
+
+
+@np.errstate(invalid="ignore")  # for infinite boxes, which never match
+def paired_iou(boxes: Array, others: Array) -> Array:
+    """Return the IoU of boxes [4, ...] one to one, where `box_iou` compares each with each."""
+    low, high, other_low, other_high = boxes[:2], boxes[2:], others[:2], others[2:]
+    shared = _area(np.maximum(np.minimum(high, other_high) - np.maximum(low, other_low), 0))
+    union = _area(high - low) + _area(other_high - other_low) - shared
+    iou: Array = shared / np.maximum(union, 1e-12)
+    return iou
+
+
+def _area(size: Array) -> Array:
+    area: Array = size[0] * size[1]
+    return area
